@@ -1,0 +1,82 @@
+"""The filter and the smoother of a chain: the fastest pass that is right, and their derivatives."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ...numerics.batching import branch
+from . import exact, scaled
+from .chain import Chain
+
+
+def _exact_filter(chain: Chain, parallel: bool) -> tuple[Array, Array]:
+    filtered, evidence = exact.log_filter(chain, parallel)
+    return evidence, jnp.where(chain.live[..., None], jnp.exp(filtered), 0)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def filter_chain(chain: Chain, parallel: bool) -> tuple[Float[Array, " b"], Float[Array, "b t k"]]:
+    """The log evidence and the filtered marginals."""
+    if parallel:
+        return _exact_filter(chain, parallel)
+    fast = scaled.forward(chain)
+    return branch(
+        fast.reliable,
+        lambda: (fast.log_evidence, scaled.in_time_order(fast.filtered, chain)),
+        lambda: _exact_filter(chain, parallel),
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def smooth_chain(chain: Chain, parallel: bool) -> tuple[Array, Array, Array]:
+    """The log evidence, the smoothed marginals, and the expected transitions as a stack of matrices."""
+    if parallel:
+        return exact.smooth(chain, parallel)
+    fast = scaled.forward(chain)
+    return branch(
+        fast.reliable,
+        lambda: (fast.log_evidence, *scaled.backward(chain, fast.filtered)),
+        lambda: exact.smooth(chain),
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def chain_evidence(chain: Chain, parallel: bool) -> Float[Array, " b"]:
+    """The log evidence alone."""
+    return filter_chain(chain, parallel)[0]
+
+
+def _evidence_jvp(
+    parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]
+) -> tuple[tuple[Array, ...], Array]:
+    """The smoother's results, which are the derivatives of the log evidence; and its tangent."""
+    (tangent,), (_, marginals, counts) = tangents, (smoothed := smooth_chain(*primals, parallel))
+    return smoothed, jnp.sum(marginals * tangent.logs, (1, 2)) + jnp.sum(
+        counts * tangent.log_tensor[None], (1, 2, 3)
+    )
+
+
+@chain_evidence.defjvp
+def _(parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]) -> tuple[Array, Array]:
+    smoothed, change = _evidence_jvp(parallel, primals, tangents)
+    return smoothed[0], change
+
+
+@smooth_chain.defjvp
+def _(
+    parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]
+) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    smoothed, change = _evidence_jvp(parallel, primals, tangents)
+    others = jax.jvp(lambda chain: exact.smooth(chain, parallel)[1:], primals, tangents)[1]
+    return smoothed, (change, *others)
+
+
+@filter_chain.defjvp
+def _(
+    parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]
+) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    smoothed, change = _evidence_jvp(parallel, primals, tangents)
+    filtered, other = jax.jvp(lambda chain: _exact_filter(chain, parallel)[1], primals, tangents)
+    return (smoothed[0], filtered), (change, other)

@@ -1,0 +1,69 @@
+"""Sums of products of a tensor with arrays along its axes, with the range of logarithms."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from .batching import all_in_batch, branch
+from .linalg import einsum
+from .safe import logsumexp, peak, safe_log
+from .tuning import LOG_DOMAIN_ENTRIES
+
+Axes = tuple[int, ...]
+
+
+def contract(
+    tensor: Array, axes: Axes, factors: Mapping[Axes, Array], keep: Sequence[int]
+) -> Float[Array, "..."]:
+    """Σ tensor × Π factors over all but the axes `keep`. `axes` and the keys of `factors` number the axes."""
+    operands = [item for covered, factor in factors.items() for item in (factor, covered)]
+    return einsum(tensor, axes, *operands, keep) if factors else tensor
+
+
+def spread(vector: Array, position: int, ndim: int) -> Array:
+    """`vector` along one axis of a broadcast."""
+    return vector.reshape([-1 if axis == position else 1 for axis in range(ndim)])
+
+
+def log_contract(log_tensor: Array, axes: Axes, log_vectors: Mapping[int, Array]) -> Float[Array, "..."]:
+    """log Σ exp(log_tensor + Σ log_vectors) over the vectors' axes. Each vector is normalised.
+
+    This is one `einsum` of exponentials wherever that cannot underflow, and is done in logarithms otherwise.
+    """
+    keep = [axis for axis in axes if axis not in log_vectors]
+
+    def in_logs(log_tensor: Array, log_vectors: Mapping[int, Array]) -> Array:
+        for position in reversed(range(len(axes))):
+            if axes[position] in log_vectors:
+                along = spread(log_vectors[axes[position]], position, log_tensor.ndim)
+                log_tensor = logsumexp(log_tensor + along, position)
+        return log_tensor
+
+    if not log_vectors or log_tensor.size <= LOG_DOMAIN_ENTRIES:
+        return in_logs(log_tensor, log_vectors)
+    shift = peak(log_tensor).reshape(())
+
+    def scaled(log_tensor: Array, log_vectors: Mapping[int, Array]) -> Array:
+        factors: dict[Axes, Array] = {(axis,): jnp.exp(logs) for axis, logs in log_vectors.items()}
+        return safe_log(contract(jnp.exp(log_tensor), axes, factors, keep))
+
+    shifted, log_vectors = log_tensor - shift, dict(log_vectors)
+    return shift + branch(
+        _cannot_underflow(shifted, list(log_vectors.values())), scaled, in_logs, shifted, log_vectors
+    )
+
+
+def _cannot_underflow(log_tensor: Array, log_vectors: Sequence[Array]) -> Array:
+    """Whether every sum has a large term, as with a dense tensor, or every term is either large or zero."""
+    limit = math.log(jnp.finfo(log_tensor.dtype).tiny) / 2
+    operands = lax.stop_gradient([log_tensor, *log_vectors])
+
+    def narrow() -> Array:
+        lowest = (jnp.min(jnp.where(logs == -jnp.inf, 0, logs)) for logs in operands)
+        return all_in_batch(functools.reduce(jnp.add, lowest) > limit)
+
+    return lax.cond(all_in_batch(jnp.min(operands[0]) > limit), lambda: jnp.array(True), narrow)
