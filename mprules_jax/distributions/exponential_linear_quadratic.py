@@ -29,7 +29,7 @@ def _check_points(points: int, least: int) -> None:
 class AdaptiveQuadrature:
     """Gauss–Legendre `points` on either side of the mode, wherever it is, out to where the mass ends."""
 
-    points: int = 48
+    points: int = 32
 
     def __post_init__(self) -> None:
         _check_points(self.points, 16)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ..numerics.linalg import dot, sandwich
-from ..numerics.safe import logsumexp
+from ..numerics.safe import logsumexp, positive_part
 from .base import Distribution
 from .cluster import FactorizedCluster, members
 from .discrete import Categorical, Contingency
@@ -103,7 +103,7 @@ def residual_moments(joint: MultivariateNormal, slope: Array) -> tuple[Array, Ar
     unit = jnp.eye(len(slope), dtype=slope.dtype) if y_shape else jnp.ones(1, slope.dtype)
     contrast = jnp.hstack([unit, -slope])
     covariance = sandwich(contrast, joint.covariance)
-    return dot(contrast, joint.mean), covariance if y_shape else jnp.where(covariance < 0, 0, covariance)
+    return dot(contrast, joint.mean), covariance if y_shape else positive_part(covariance)
 
 
 def difference(first: Any, second: Any = None, shape: tuple[int, ...] = ()) -> tuple[Array, Array]:

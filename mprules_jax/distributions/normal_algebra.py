@@ -21,7 +21,7 @@ from ..numerics.linalg import (
     stack_roots,
     symmetrise,
 )
-from ..numerics.safe import ratio, ratio_or_zero
+from ..numerics.safe import positive_part, ratio, ratio_or_zero
 from .mv_normal import (
     MultivariateNormal,
     MvNormalMeanCovariance,
@@ -181,7 +181,7 @@ def _project_precision(x: Normal, slope: Array) -> tuple[Array, Array, Array]:
     solved = cholesky(x.precision + rho * outer(slope, slope)).solve(slope)
     spread = dot(slope, solved)
     remaining = ratio_or_zero(sandwich(solved, x.precision), spread)
-    precision = jnp.where(rho * spread > 0.5, jnp.where(remaining < 0, 0, remaining), 1 - rho * spread)
+    precision = jnp.where(rho * spread > 0.5, positive_part(remaining), 1 - rho * spread)
     return dot(solved, x.weighted_mean), spread, precision
 
 

@@ -39,7 +39,7 @@ from ..distributions.normal_algebra import (
 )
 from ..numerics.arrays import align
 from ..numerics.linalg import dot, einsum, outer, symmetrise
-from ..numerics.safe import LOG_2PI, ratio
+from ..numerics.safe import LOG_2PI, positive_part, ratio
 
 Scalar = UnivariateNormal | PointMass
 Positive = Gamma | PointMass
@@ -66,27 +66,14 @@ def _check_lengths(theta: Gaussian, x: Gaussian) -> None:
         )
 
 
-def _spread(factor: Gaussian, direction: Array) -> Array | float:
-    """Var(directionᵀ factor)."""
-    return (
-        0.0
-        if isinstance(factor, PointMass)
-        else factor._variance_along(direction.reshape(factor.event_shape))
-    )
-
-
-def _doubt(theta: Gaussian, x: Gaussian) -> Array | float:
-    """⟨((θ − ⟨θ⟩)ᵀx)²⟩."""
-    both = isinstance(theta, Normal) and isinstance(x, Normal)
-    return _spread(theta, x.mean) + (jnp.sum(theta.covariance * x.covariance) if both else 0.0)
-
-
 def _squared_error(theta: Gaussian, *pair: Any) -> Array:
     """⟨(y − θᵀx)²⟩ from q(y, x) or from q(y) and q(x), as a sum of terms that are each at least 0."""
+    doubt = theta.covariance
     if len(pair) == 2:
         y, x = pair
         _check_lengths(theta, x)
-        mean, variance = y.mean - dot(theta.mean, x.mean), y.variance + _spread(x, theta.mean)
+        mean, variance = y.mean - dot(theta.mean, x.mean), y.variance
+        doubt += outer(theta.mean, theta.mean)
     else:
         if pair[0].event_shape != (1 + theta.mean.size,):
             raise RuleInputError(
@@ -95,7 +82,11 @@ def _squared_error(theta: Gaussian, *pair: Any) -> Array:
             )
         x = pair_moments(pair[0])[1]
         mean, variance = residual_moments(pair[0], theta.mean)
-    return mean**2 + variance + _doubt(theta, x)
+    if isinstance(theta, Normal):
+        variance += theta._variance_along(x.mean.reshape(theta.event_shape))
+    if isinstance(x, Normal):
+        variance += positive_part(jnp.sum(doubt * x.covariance))
+    return mean**2 + variance
 
 
 def _doubted(x: Normal, theta: Gaussian, gamma: Positive) -> Normal:

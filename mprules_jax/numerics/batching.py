@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool
+
+from .tuning import scan_block
 
 Result = TypeVar("Result")
 
@@ -47,17 +48,20 @@ def broadcast_call(function: Callable[..., Any], args: Sequence[Any], shapes: Se
     return function(*map(squeeze, args, shapes))
 
 
-def packed_scan(
+def blocked_scan(
     step: Callable[[Any, Any], tuple[Any, Any]], start: Any, inputs: Any, reverse: bool = False
 ) -> Any:
-    """The outputs of `lax.scan`, written as one vector a step, which XLA's CPU loops do much faster."""
-    unpack: list[Callable[[Array], Any]] = []
+    """The outputs of `lax.scan`, a block of steps at a time: XLA makes one CPU kernel only of a loop with small buffers."""
+    length = len(jax.tree.leaves(inputs)[0])
+    size = scan_block(length)
+    extra = -length % size
 
-    def packed(carry: Any, item: Any) -> tuple[Any, Array]:
-        carry, output = step(carry, item)
-        flat, restore = ravel_pytree(output)
-        unpack.append(restore)
-        return carry, flat
+    def block(carry: Any, items: Any) -> tuple[Any, Any]:
+        return lax.scan(step, carry, items, reverse=reverse)
 
-    rows = lax.scan(packed, start, inputs, reverse=reverse)[1]
-    return jax.vmap(unpack[-1])(rows)
+    def blocked(leaf: Array) -> Array:
+        widths = [(extra, 0) if reverse else (0, extra)] + [(0, 0)] * (leaf.ndim - 1)
+        return (jnp.pad(leaf, widths, mode="edge") if extra else leaf).reshape(-1, size, *leaf.shape[1:])
+
+    outputs = lax.scan(block, start, jax.tree.map(blocked, inputs), reverse=reverse)[1]
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[extra * reverse :][:length], outputs)

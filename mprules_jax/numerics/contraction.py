@@ -21,7 +21,7 @@ def contract(
 ) -> Float[Array, "..."]:
     """Σ tensor × Π factors over all but the axes `keep`. `axes` and the keys of `factors` number the axes."""
     operands = [item for covered, factor in factors.items() for item in (factor, covered)]
-    return einsum(tensor, axes, *operands, keep) if factors else tensor
+    return einsum(*operands, tensor, axes, keep) if factors else tensor
 
 
 def spread(vector: Array, position: int, ndim: int) -> Array:

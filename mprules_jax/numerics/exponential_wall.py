@@ -5,6 +5,7 @@ It is concave for d ≥ 0, so the mass lies between two points on either side of
 found without derivatives, and the integral between them is differentiated as it stands.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -89,7 +90,7 @@ def _fall(density: WalledDensity, mode: Array, step: Array) -> tuple[Array, Arra
     # exp(u) − 1 − u by its series where the terms would cancel.
     near = jnp.abs(rise) < 0.3
     u = jnp.where(near, rise, 0)
-    series = sum(u**k / math.factorial(k + 2) for k in range(7))
+    series = functools.reduce(lambda rest, k: rest * u + 1 / math.factorial(k), range(8, 1, -1), 0.0)
     excess = jnp.where(near, height * u**2 * series, jnp.exp(exponent + rise) - height * (1 + rise))
     fall = density.precision * step**2 / 2 + jnp.sum(excess + height * bend) / 2
     steepness = (excess + height * rise) * (rate + density.d * step) + height * density.d * step

@@ -25,6 +25,47 @@ def with_shortcut(plain: Callable[..., Any], shortcut: Callable[..., Any]) -> Ca
     return function
 
 
+def in_blocks(
+    single: Callable[..., Any], many: Callable[..., Any], block: Callable[[int], int], shared: Any, *own: Any
+) -> Any:
+    """`single(shared, *own)`. A `vmap` of it over N problems runs `many` on `block(N)` of them at a time."""
+    mappable = custom_vmap(single)
+
+    @mappable.def_vmap
+    def _(size: int, batched: Sequence[Any], shared: Any, *own: Any) -> tuple[Any, Any]:
+        if any(jax.tree.leaves(batched[0])) or size == 0:
+            result = jax.vmap(single, jax.tree.map(lambda flag: 0 if flag else None, tuple(batched)))(
+                shared, *own
+            )
+        else:
+            full = jax.tree.map(
+                lambda a, flag: a if flag else lax.broadcast(a, (size,)), own, tuple(batched[1:])
+            )
+            result = _by_blocks(functools.partial(many, shared), full, size, min(size, block(size)))
+        return result, jax.tree.map(lambda _: True, result)
+
+    return with_shortcut(single, mappable)(shared, *own)
+
+
+def _by_blocks(many: Callable[..., Any], own: Any, size: int, count: int) -> Any:
+    if count == size:
+        return many(*own)
+
+    def block(start: Any) -> Any:
+        return many(*jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, count), own))
+
+    def write(index: Array, done: Any) -> Any:
+        start = jnp.minimum(index * count, size - count)  # the last block overlaps the one before
+        return jax.tree.map(
+            lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, 0), done, block(start)
+        )
+
+    empty = jax.tree.map(
+        lambda leaf: lax.empty((size, *leaf.shape[1:]), leaf.dtype), jax.eval_shape(block, 0)
+    )
+    return lax.fori_loop(0, -(-size // count), write, empty)
+
+
 def in_lanes(kernel: Callable[..., Any], shared: Any, *arrays: Array) -> Any:
     """`kernel(shared, *arrays)` for one problem, where the kernel takes and gives a trailing axis of lanes."""
 
@@ -33,45 +74,13 @@ def in_lanes(kernel: Callable[..., Any], shared: Any, *arrays: Array) -> Any:
             lambda leaf: leaf[..., 0], kernel(shared, *(array[..., None] for array in arrays))
         )
 
-    mappable = custom_vmap(single)
-
-    @mappable.def_vmap
-    def _(size: int, batched: Sequence[Any], shared: Any, *arrays: Array) -> tuple[Any, Any]:
-        if any(jax.tree.leaves(batched[0])):
-            axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
-            result = jax.vmap(single, axes)(shared, *arrays)
-        else:
-            full = [
-                a if flag else lax.broadcast(a, (size,)) for a, flag in zip(arrays, batched[1:], strict=True)
-            ]
-            result = _by_blocks(functools.partial(kernel, shared), full)
-        return result, jax.tree.map(lambda _: True, result)
-
-    return with_shortcut(single, mappable)(shared, *arrays)
-
-
-def _by_blocks(kernel: Callable[..., Any], arrays: Sequence[Array]) -> Any:
-    size = len(arrays[0])
-    lanes = min(size, lane_count(size, sum(array.size for array in arrays) // max(size, 1)))
-
-    def block(start: Any) -> Any:
-        parts = (lax.dynamic_slice_in_dim(array, start, lanes) for array in arrays)
-        result = kernel(*(_transposed(part, 1) for part in parts))
+    def many(shared: Any, *arrays: Array) -> Any:
+        result = kernel(shared, *(_transposed(array, 1) for array in arrays))
         return jax.tree.map(lambda leaf: _transposed(leaf, -1), result)
 
-    if lanes == size:
-        return block(0)
-
-    def write(index: Array, done: Any) -> Any:
-        start = jnp.minimum(index * lanes, size - lanes)  # the last block overlaps the one before
-        return jax.tree.map(
-            lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, 0), done, block(start)
-        )
-
-    empty = jax.tree.map(
-        lambda leaf: lax.empty((size, *leaf.shape[1:]), leaf.dtype), jax.eval_shape(block, 0)
+    return in_blocks(
+        single, many, functools.partial(lane_count, sum(array.size for array in arrays)), shared, *arrays
     )
-    return lax.fori_loop(0, -(-size // lanes), write, empty)
 
 
 def _transposed(array: Array, split: int) -> Array:

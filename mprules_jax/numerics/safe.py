@@ -43,6 +43,11 @@ def safe_sqrt(x: Array) -> Float[Array, "..."]:
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, x)))
 
 
+def positive_part(x: Array) -> Float[Array, "..."]:
+    """A quantity that only rounding can make negative, with its whole derivative at 0."""
+    return jnp.where(x < 0, 0, x)
+
+
 def weigh(weight: Array, value: Array) -> Float[Array, "..."]:
     """weight × value, where a weight of 0 cancels an infinite value."""
     weight, value = jnp.broadcast_arrays(weight, value)

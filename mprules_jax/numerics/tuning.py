@@ -5,6 +5,9 @@ import jax
 UNROLLED_SIZE = 4
 """Matrices up to this size are multiplied and factorised entry by entry."""
 
+UNROLLED_STATES = 8
+"""An HMM with up to this many states runs without matrix products, so that each pass is one CPU kernel."""
+
 LOG_DOMAIN_ENTRIES = 16
 """Tensors up to this many entries are always contracted in logarithms, which saves a branch."""
 
@@ -14,21 +17,26 @@ def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def lane_count(problems: int, entries: int) -> int:
+def lane_count(entries: int, problems: int) -> int:
     """How many problems of `entries` numbers each make one block."""
     return problems if on_accelerator() else max(16, min(512, 8192 // max(entries, 1) // 16 * 16))
 
 
 def chain_chunks(sequences: int, steps: int, states: int) -> int:
     """Into how many chunks, run side by side, each sequence of an HMM is cut."""
-    lanes = 4096 if on_accelerator() else max(32, 512 // states)
+    lanes = 4096 if on_accelerator() else 32 if states <= UNROLLED_STATES else 64
     # The upper bound on a chunk's length keeps its running sums accurate in float32.
-    return max(min(lanes // sequences, steps // 256), -(-steps // 2048), 1)
+    ideal = max(min(lanes // sequences, steps // 512), -(-steps // 4096), 1)
+    # A count that divides the length saves padding the data and trimming the result.
+    nearby = sorted(
+        range(ideal - ideal // 3, ideal + ideal // 3 + 1), key=lambda count: (count % 8, abs(count - ideal))
+    )
+    return next((count for count in nearby if steps % count == 0), ideal)
 
 
 def warm_up_steps(chunk_length: int) -> int:
     """How many steps of its neighbour a chunk sees before it trusts its starting state."""
-    return min(max(chunk_length // 8, 32), chunk_length)
+    return min(chunk_length // 4, 192)
 
 
 def parallel_in_time(states: int) -> bool:
@@ -39,3 +47,13 @@ def parallel_in_time(states: int) -> bool:
 def block_rows(columns: int) -> int:
     """How many rows of a regression are reduced at a time."""
     return 2**16 if on_accelerator() else max(1024, 2 * columns)
+
+
+def scan_block(steps: int) -> int:
+    """How many steps of a filter make one block; if possible, a number that leaves none over."""
+    return next((size for size in range(128, 63, -1) if steps % size == 0), min(steps, 128))
+
+
+def series_group(series: int) -> int:
+    """How many series of an HGF run side by side, and so share each step's choice of quadrature."""
+    return series if on_accelerator() or jax.device_count() > 1 else 32

@@ -4,18 +4,32 @@ With t ~ N(0, 1) and V = exp(centre + spread · t), the error is N(0, known + V)
 two modes: one near the prior, where `known` explains the error, and one where V does.
 """
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
-from .batching import branch
-from .quadrature import hermite_rule, legendre_panels
+from .batching import all_in_batch
+from .lanes import with_shortcut
+from .quadrature import hermite_rule, legendre_panels, weighted_moments
 from .safe import LOG_2PI, peak, safe_log
+from .tuning import on_accelerator
 
-_NEAR_POINTS = 16
+
+class _Rule(NamedTuple):
+    """A number of Gauss–Hermite `points`, and the bounds on |spread| and on |spread| × error² / variance that it meets."""
+
+    points: int
+    width: float
+    pull: float
+
+
+_FEW, _MANY = _Rule(8, 1.0, 20.0), _Rule(24, 1.8, 45.0)
 _SEARCH_POINTS = 32
 _FAR_POINTS = 64
 _DROP = 18.0
@@ -34,46 +48,83 @@ class Attribution(NamedTuple):
 
 
 def attribute_error(error: Array, known: Array, centre: Array, spread: Array) -> Attribution:
-    """Integrate over t: with a few nodes around the prior where that is accurate, else by finding the mass."""
+    """Integrate over t by the cheapest of three rules that is right to 3 × 10⁻³ at worst.
+
+    A batch runs only the rules that its members need, and each member gets the answer that it would get alone.
+    """
     args = (error, known, centre, spread)
-    mild = _is_mild(*lax.stop_gradient(args))
-
-    def either(*args: Array) -> Attribution:
-        # Each member of a batch gets the answer that it would get alone.
-        near = _near_prior(*(jnp.where(mild, arg, 1) for arg in args))
-        return jax.tree.map(lambda a, b: jnp.where(mild, a, b), near, _anywhere(*args))
-
-    return branch(mild, _near_prior, either, *args)
-
-
-def _is_mild(error: Array, known: Array, centre: Array, spread: Array) -> Array:
-    """Whether the posterior is close enough to the prior for `_near_prior` to be right to about 10⁻³."""
-    typical, width = jnp.exp(centre), jnp.abs(spread)
-    surprise = error**2 / (known + typical)
-    in_range = (jnp.abs(centre) < 60) & (known < 1e15 * typical)
-    return in_range & (width < 1) & (surprise * width < 10) & (surprise < 40)
+    # The last rule is seldom needed, so a CPU takes a batch that needs it member by member.
+    last = _any_rule if on_accelerator() else with_shortcut(_any_rule, sequential_vmap(_own_rule))
+    needed = sum((~all_in_batch(_suits(rule, *args))).astype(jnp.int32) for rule in (_FEW, _MANY))
+    return lax.switch(
+        needed,
+        [functools.partial(_hermite, _FEW), jax.checkpoint(_either_hermite), jax.checkpoint(last)],
+        *args,
+    )
 
 
-def _near_prior(error: Array, known: Array, centre: Array, spread: Array) -> Attribution:
-    nodes, log_weights = hermite_rule(_NEAR_POINTS, error.dtype)
-    per_unit = jnp.exp(-centre / 2)  # all is measured in the prior's typical noise
-    error, known, noise = error * per_unit, known * per_unit**2, jnp.exp(spread * nodes)
-    root = lax.rsqrt(known + noise)
-    weights = root * jnp.exp(log_weights - (error * root) ** 2 / 2)
-    return _summarise(jnp.asarray(nodes), weights, -(LOG_2PI + centre) / 2, noise * root**2, known * root**2)
+def _own_rule(*args: Array) -> Attribution:
+    return lax.cond(_suits(_MANY, *args), _either_hermite, _anywhere, *args)
 
 
-def _summarise(
-    nodes: Array, weights: Array, log_scale: Array | float, share: Array, rest: Array
+def _either_hermite(*args: Array) -> Attribution:
+    return _where_suited(_FEW, functools.partial(_hermite, _FEW), _hermite(_MANY, *args), args)
+
+
+def _any_rule(*args: Array) -> Attribution:
+    return _where_suited(_MANY, _either_hermite, _anywhere(*args), args)
+
+
+def _where_suited(
+    rule: _Rule, method: Callable[..., Attribution], otherwise: Attribution, args: Any
 ) -> Attribution:
-    mass = jnp.sum(weights)
+    suited = _suits(rule, *args)
+    found = method(*(jnp.where(suited, arg, 0.5) for arg in args))
+    return jax.tree.map(functools.partial(jnp.where, suited), found, otherwise)
 
-    def mean(values: Array) -> Array:
-        return jnp.sum(weights * values) / mass
 
-    t, p, q = mean(nodes), mean(share), mean(rest)
-    deviation = jnp.where(p < q, share - p, rest - q)
-    return Attribution(jnp.log(mass) + log_scale, t, mean((nodes - t) ** 2), p, q, mean(deviation**2))
+def _suits(rule: _Rule, error: Array, known: Array, centre: Array, spread: Array) -> Array:
+    typical, width = jnp.exp(centre), jnp.abs(spread)
+    in_range = (jnp.abs(centre) < 60) & (known < 1e15 * typical)
+    return (
+        in_range
+        & (width < rule.width)
+        & (error**2 * jnp.maximum(width, rule.width / 2) < rule.pull * (known + typical))
+    )
+
+
+def _hermite(rule: _Rule, error: Array, known: Array, centre: Array, spread: Array) -> Attribution:
+    """Gauss–Hermite nodes, moved and narrowed by a damped Newton step from the prior."""
+    per_unit = jnp.exp(-centre)  # all is measured in the prior's typical noise
+    square, known = error**2 * per_unit, known * per_unit
+    share = 1 / (known + 1)
+    bend = (spread * share) ** 2 * square / 4
+    damping = 1 / (1 + bend)
+    middle = spread * (share * (square * share - 1) * damping / 2 + jnp.abs(spread) / 10)
+    scale = lax.rsqrt(1 + bend * damping + spread**2 * share / 2)
+
+    # Node by node, which keeps a filter's whole step in one kernel and a batch along the vector lanes.
+    def add_node(sums: list[Array], point: tuple[Array, Array]) -> tuple[list[Array], None]:
+        node, log_weight = point
+        t = middle + scale * node
+        noise = jnp.exp(spread * t)
+        root = lax.rsqrt(known + noise)
+        weight = root * jnp.exp(log_weight + (node**2 - t**2 - square * root**2) / 2)
+        change = root**2 - share
+        terms = (1, node, node**2, noise * root**2, change, change**2)
+        return [total + weight * term for total, term in zip(sums, terms, strict=True)], None
+
+    points = hermite_rule(rule.points, error.dtype)
+    sums = lax.scan(add_node, [jnp.zeros_like(middle)] * 6, points, unroll=rule is _FEW)[0]
+    first, second, noise_share, change, change_square = (total * (1 / sums[0]) for total in sums[1:])
+    return Attribution(
+        jnp.log(sums[0] * scale) - (LOG_2PI + centre) / 2,
+        middle + scale * first,
+        scale**2 * (second - first**2),
+        noise_share,
+        known * (share + change),
+        known**2 * (change_square - change**2),
+    )
 
 
 def _log_density(
@@ -104,8 +155,13 @@ def _anywhere(error: Array, known: Array, centre: Array, spread: Array) -> Attri
     level, logs, log_share, log_rest = _log_density(middle, steps, *args)
     shift = peak(logs)[0]
     weights *= jnp.exp(logs - shift)
-    found = _summarise(steps, weights, level + shift - LOG_2PI, jnp.exp(log_share), jnp.exp(log_rest))
-    return found._replace(mean=sign * (middle + found.mean))
+    log_mass, mean, variance = weighted_moments(steps, weights)
+    _, share, share_variance = weighted_moments(jnp.exp(log_share), weights)
+    _, rest, rest_variance = weighted_moments(jnp.exp(log_rest), weights)
+    smaller = jnp.where(share < rest, share_variance, rest_variance)
+    return Attribution(
+        log_mass + level + shift - LOG_2PI, sign * (middle + mean), variance, share, rest, smaller
+    )
 
 
 def _locate_mass(error: Array, known: Array, centre: Array, spread: Array) -> tuple[Array, Array, Array]:

@@ -13,7 +13,9 @@ from ...distributions.normal_algebra import update
 from ...nodes import GCVApproximation, GCVMomentMatching
 from ...nodes.gcv.moment_matching import Belief, expected_noise
 from ...numerics.arrays import Numbers, as_float, unify
-from ...numerics.batching import packed_scan
+from ...numerics.batching import blocked_scan
+from ...numerics.lanes import in_blocks
+from ...numerics.tuning import series_group
 from ..faults import Faults, raise_faults
 from ..series import padded
 from .online import (
@@ -133,7 +135,8 @@ def each_series(
         own = data_faults(parameters, levels, y, dt)
         if data.initial is None:
             own["`observations` has no data from which to start: pass `initial`."] = ~jnp.any(seen)
-        return job(parameters, algorithm, levels, y, dt), own
+        run = functools.partial(job, algorithm)
+        return in_blocks(run, jax.vmap(run, (None, 0, 0, 0)), series_group, parameters, levels, y, dt), own
 
     dt = None if data.dt is None else jnp.broadcast_to(data.dt, data.y.shape)
     result, own = (single if data.y.ndim == 1 else jax.vmap(single))(data.y, dt)
@@ -148,7 +151,7 @@ def _compiled(
 
 
 def filter_series(
-    parameters: Parameters, algorithm: Any, levels: Levels, y: Array, dt: Array | None
+    algorithm: Any, parameters: Parameters, levels: Levels, y: Array, dt: Array | None
 ) -> Result:
     """The filter on one series."""
 
@@ -156,14 +159,14 @@ def filter_series(
         levels, report = advance(parameters, algorithm, levels, *inputs)
         return levels, (levels, report)
 
-    levels, (predictions, surprise) = packed_scan(step, levels, (y, dt))
+    levels, (predictions, surprise) = blocked_scan(step, levels, (y, dt))
     return Result(levels, -jnp.sum(surprise), predictions, surprise)
 
 
 def _smooth_series(
-    parameters: Parameters, algorithm: Any, levels: Levels, y: Array, dt: Array | None
+    algorithm: Any, parameters: Parameters, levels: Levels, y: Array, dt: Array | None
 ) -> Result:
-    filtered = filter_series(parameters, algorithm, levels, y, dt)
+    filtered = filter_series(algorithm, parameters, levels, y, dt)
 
     def step(later: Levels, inputs: tuple[Levels, Array, Array | None]) -> tuple[Levels, Levels]:
         now, missing, dt = inputs
@@ -186,7 +189,7 @@ def _smooth_series(
         return tuple(smoothed), tuple(smoothed)
 
     earlier, last = (jax.tree.map(lambda leaf, at=at: leaf[at], filtered.levels) for at in (slice(-1), -1))
-    smoothed = packed_scan(
+    smoothed = blocked_scan(
         step, last, (earlier, jnp.isnan(y[1:]), None if dt is None else dt[1:]), reverse=True
     )
     return filtered._replace(levels=jax.tree.map(jnp.append, smoothed, last))

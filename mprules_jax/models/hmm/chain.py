@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from ...distributions import Categorical, DirichletCollection, PointMass
 from ...distributions.checks import non_negative, sums_to_one, tensor_faults
 from ...numerics.arrays import Numbers, as_float
+from ...numerics.batching import branch
 from ..faults import Faults
 from ..series import as_distribution, padded
 
@@ -32,15 +34,30 @@ class Steps(NamedTuple):
     choice: Int[Array, "b t"]
     """The inputs as one index. One past the last index marks a step with no transition into it."""
 
+    @property
+    def first(self) -> Bool[Array, "b t"]:
+        """The first step of each sequence that has one."""
+        return self.live & (jnp.arange(self.live.shape[1]) == 0)[None]
+
+    @property
+    def leaving(self) -> Int[Array, "b t"]:
+        """The choice of the transition out of each step. The first step's marks the last as having none."""
+        return jnp.roll(self.choice, -1, axis=1)
+
 
 class Chain(NamedTuple):
-    """A batch of sequences, as log potentials."""
+    """A batch of sequences. The log-likelihoods are left as given, so that no pass has to copy them."""
 
+    log_initial: Float[Array, " k"]
     log_tensor: Float[Array, "choices out in"]
     logs: Float[Array, "b t k"]
-    """The log-likelihoods: 0 where missing, and with the log of the initial distribution in the first step."""
-    live: Bool[Array, "b t"]
-    choice: Int[Array, "b t"]
+    steps: Steps
+
+    @property
+    def potentials(self) -> Float[Array, "b t k"]:
+        """The log-likelihoods, with 0 where missing and the initial distribution added to the first step."""
+        logs = jnp.where(self.steps.observed[..., None], self.logs, 0)
+        return logs + jnp.where(self.steps.first[..., None], self.log_initial[None, None], 0)
 
 
 def as_initial(initial: Any) -> Categorical | Tensor:
@@ -156,11 +173,7 @@ def link(
     initial: Categorical | Tensor, transition: Tensor, logs: Float[Array, "b t k"], steps: Steps
 ) -> Chain:
     """The chain of these parameters and log-likelihoods."""
-    first = (jnp.arange(logs.shape[1]) == 0)[None] & steps.live
-    logs = jnp.where(steps.observed[..., None], logs, 0) + jnp.where(
-        first[..., None], log_initial(initial)[None, None], 0
-    )
-    return Chain(by_choice(transition.mean_log), logs, steps.live, steps.choice)
+    return Chain(log_initial(initial), by_choice(transition.mean_log), logs, steps)
 
 
 def build_chain(
@@ -176,27 +189,28 @@ def build_chain(
         )
     steps, step_faults = build_steps(layout, logs.shape[:-1], transition.event_shape[2:])
     logs = logs.reshape(*steps.live.shape, states)
-    steps = steps._replace(observed=steps.observed & ~jnp.all(jnp.isnan(logs), -1))
-    bad = jnp.any(steps.observed[..., None] & ~(logs < jnp.inf))
+    missing = jnp.isnan(logs[..., 0])
+
+    def scrutinise() -> Array:
+        return jnp.any(
+            steps.observed[..., None] & jnp.where(missing[..., None], ~jnp.isnan(logs), ~(logs < jnp.inf))
+        )
+
+    bad = branch(jnp.sum(jax.lax.stop_gradient(logs)) < jnp.inf, lambda: jnp.array(False), scrutinise)
+    steps = steps._replace(observed=steps.observed & ~missing)
     faults["`log_likelihoods` must be finite or −inf. A missing step is NaN for every state, or masked."] = (
         bad
     )
     return link(initial, transition, logs, steps), faults | step_faults
 
 
-def leaving(chain: Chain) -> Int[Array, "b t"]:
-    """The choice of the transition out of each step. The first step's marks the last as having none."""
-    return jnp.roll(chain.choice, -1, axis=1)
+def chunked(array: Array, chunks: int, fill: float = 0) -> Array:
+    """(b, t, …) as (b, chunks, length, …), padded with `fill`."""
+    widths = [(0, 0), (0, -array.shape[1] % chunks)] + [(0, 0)] * (array.ndim - 2)
+    return jnp.pad(array, widths, constant_values=fill).reshape(len(array), chunks, -1, *array.shape[2:])
 
 
-def chunked(chain: Chain, chunks: int) -> Chain:
-    """The chain with its time axis cut in two, (chunks, length), and padded with steps that do not exist."""
-    size, steps = chain.live.shape
-
-    def cut(array: Array, fill: float) -> Array:
-        widths = [(0, 0), (0, -steps % chunks)] + [(0, 0)] * (array.ndim - 2)
-        return jnp.pad(array, widths, constant_values=fill).reshape(size, chunks, -1, *array.shape[2:])
-
-    return Chain(
-        chain.log_tensor, cut(chain.logs, 0), cut(chain.live, False), cut(chain.choice, len(chain.log_tensor))
-    )
+def unchunked(array: Array, chain: Chain) -> Float[Array, "b t k"]:
+    """Undo `chunked` for an array with a last axis of states."""
+    size, steps, states = chain.logs.shape
+    return array.reshape(size, -1, states)[:, :steps]

@@ -6,8 +6,6 @@ side to the other, `associative_scan` composes those maps, and all chunks then r
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +14,7 @@ from jaxtyping import Array, Float
 
 from ...numerics.linalg import einsum
 from ...numerics.safe import add_compensated, log_normalise, logsumexp, peak
-from .chain import Chain, chunked, leaving
+from .chain import Chain, chunked, unchunked
 
 
 def with_restart(log_tensor: Array) -> Float[Array, "choices+1 out in"]:
@@ -67,10 +65,14 @@ def _filter_sequence(table: Array, logs: Array, choice: Array) -> tuple[Array, A
 
 def log_filter(chain: Chain, parallel: bool = False) -> tuple[Float[Array, "b t k"], Float[Array, " b"]]:
     """The log of p(state t | observations up to t), and each sequence's log evidence."""
-    size, steps, states = chain.logs.shape
-    cut = chunked(chain, chunk_count(chain, parallel))
-    filtered, evidence = _each(_filter_sequence, with_restart(chain.log_tensor), cut.logs, cut.choice)
-    return filtered.reshape(size, -1, states)[:, :steps], jnp.sum(jnp.where(cut.live, evidence, 0), (1, 2))
+    chunks, table = chunk_count(chain, parallel), with_restart(chain.log_tensor)
+    choice = chunked(chain.steps.choice, chunks, len(chain.log_tensor))
+    filtered, evidence = jax.vmap(_filter_sequence, (None, 0, 0))(
+        table, chunked(chain.potentials, chunks), choice
+    )
+    return unchunked(filtered, chain), jnp.sum(
+        jnp.where(chunked(chain.steps.live, chunks), evidence, 0), (1, 2)
+    )
 
 
 def look_back(table: Array, filtered: Array, choice: Array) -> Float[Array, "out in"]:
@@ -121,15 +123,7 @@ def _smooth_sequence(table: Array, filtered: Array, leaving: Array) -> tuple[Arr
 def smooth(chain: Chain, parallel: bool = False) -> tuple[Array, Array, Array]:
     """The log evidence, the marginals, and the expected transitions as a stack of matrices."""
     filtered, evidence = log_filter(chain, parallel)
-    size, steps, states = filtered.shape
-    cut = chunked(chain._replace(logs=filtered, choice=leaving(chain)), chunk_count(chain, parallel))
-    marginals, counts = _each(_smooth_sequence, with_restart(chain.log_tensor), cut.logs, cut.choice)
-    return (
-        evidence,
-        jnp.where(chain.live[..., None], marginals.reshape(size, -1, states)[:, :steps], 0),
-        counts,
-    )
-
-
-def _each(function: Callable[..., Any], shared: Array, *batch: Array) -> Any:
-    return jax.vmap(functools.partial(function, shared))(*batch)
+    chunks, table = chunk_count(chain, parallel), with_restart(chain.log_tensor)
+    leaving = chunked(chain.steps.leaving, chunks, len(chain.log_tensor))
+    marginals, counts = jax.vmap(_smooth_sequence, (None, 0, 0))(table, chunked(filtered, chunks), leaving)
+    return evidence, jnp.where(chain.steps.live[..., None], unchunked(marginals, chain), 0), counts

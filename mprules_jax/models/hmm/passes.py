@@ -1,6 +1,8 @@
 """The filter and the smoother of a chain: the fastest pass that is right, and their derivatives."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +13,19 @@ from . import exact, scaled
 from .chain import Chain
 
 
+def _fast_or_exact(chain: Chain, reliable: Array, fast: Callable[[], Any], general: Callable[[], Any]) -> Any:
+    """One of two results. The marginals cross the branch flat, or XLA would copy them to the slow side's layout."""
+
+    def flat(evidence: Array, marginals: Array, *counts: Array) -> tuple[Array, ...]:
+        return evidence, marginals.ravel(), *counts
+
+    evidence, marginals, *counts = branch(reliable, lambda: flat(*fast()), lambda: flat(*general()))
+    return evidence, marginals.reshape(chain.logs.shape), *counts
+
+
 def _exact_filter(chain: Chain, parallel: bool) -> tuple[Array, Array]:
     filtered, evidence = exact.log_filter(chain, parallel)
-    return evidence, jnp.where(chain.live[..., None], jnp.exp(filtered), 0)
+    return evidence, jnp.where(chain.steps.live[..., None], jnp.exp(filtered), 0)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -22,9 +34,10 @@ def filter_chain(chain: Chain, parallel: bool) -> tuple[Float[Array, " b"], Floa
     if parallel:
         return _exact_filter(chain, parallel)
     fast = scaled.forward(chain)
-    return branch(
+    return _fast_or_exact(
+        chain,
         fast.reliable,
-        lambda: (fast.log_evidence, scaled.in_time_order(fast.filtered, chain)),
+        lambda: (fast.log_evidence, scaled.in_time_order(chain, fast.filtered)),
         lambda: _exact_filter(chain, parallel),
     )
 
@@ -35,7 +48,8 @@ def smooth_chain(chain: Chain, parallel: bool) -> tuple[Array, Array, Array]:
     if parallel:
         return exact.smooth(chain, parallel)
     fast = scaled.forward(chain)
-    return branch(
+    return _fast_or_exact(
+        chain,
         fast.reliable,
         lambda: (fast.log_evidence, *scaled.backward(chain, fast.filtered)),
         lambda: exact.smooth(chain),
@@ -52,10 +66,10 @@ def _evidence_jvp(
     parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]
 ) -> tuple[tuple[Array, ...], Array]:
     """The smoother's results, which are the derivatives of the log evidence; and its tangent."""
-    (tangent,), (_, marginals, counts) = tangents, (smoothed := smooth_chain(*primals, parallel))
-    return smoothed, jnp.sum(marginals * tangent.logs, (1, 2)) + jnp.sum(
-        counts * tangent.log_tensor[None], (1, 2, 3)
-    )
+    smoothed = smooth_chain(*primals, parallel)
+    potentials = jax.jvp(lambda chain: chain.potentials, primals, tangents)[1]
+    moves = jnp.sum(smoothed[2] * tangents[0].log_tensor[None], (1, 2, 3))
+    return smoothed, jnp.sum(smoothed[1] * potentials, (1, 2)) + moves
 
 
 @chain_evidence.defjvp

@@ -6,7 +6,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ...numerics.safe import peak
-from .chain import Chain, leaving
+from .chain import Chain
 from .exact import with_restart
 
 
@@ -34,15 +34,15 @@ def best_paths(chain: Chain) -> tuple[Int[Array, "b t"], Float[Array, " b"]]:
         scores = lax.scan(step, jnp.zeros_like(logs[0]), (logs - peak(logs, 1), choice))[1]
         return best_walk(fixed, scores, out_of)
 
-    states = jax.vmap(single)(lax.stop_gradient(chain.logs), chain.choice, leaving(chain))
-    moves = table[chain.choice, states, jnp.roll(states, 1, axis=1)]
-    return jnp.where(chain.live, states, -1), jnp.sum(
-        moves + jnp.take_along_axis(chain.logs, states[..., None], 2)[..., 0], 1
+    states = jax.vmap(single)(lax.stop_gradient(chain.potentials), chain.steps.choice, chain.steps.leaving)
+    moves = table[chain.steps.choice, states, jnp.roll(states, 1, axis=1)]
+    return jnp.where(chain.steps.live, states, -1), jnp.sum(
+        moves + jnp.take_along_axis(chain.potentials, states[..., None], 2)[..., 0], 1
     )
 
 
 def draw_paths(chain: Chain, log_filtered: Array, key: PRNGKeyArray) -> Int[Array, "b t"]:
     """One posterior path of each sequence: with Gumbel noise on the filter, the best state is a draw."""
     scores = log_filtered + jax.random.gumbel(key, log_filtered.shape, log_filtered.dtype)
-    states = jax.vmap(best_walk, (None, 0, 0))(with_restart(chain.log_tensor), scores, leaving(chain))
-    return jnp.where(chain.live, states, -1)
+    states = jax.vmap(best_walk, (None, 0, 0))(with_restart(chain.log_tensor), scores, chain.steps.leaving)
+    return jnp.where(chain.steps.live, states, -1)

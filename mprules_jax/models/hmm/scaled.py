@@ -16,8 +16,8 @@ from jaxtyping import Array, Bool, Float
 
 from ...numerics.batching import all_in_batch
 from ...numerics.linalg import dot, einsum
-from ...numerics.tuning import chain_chunks, warm_up_steps
-from .chain import Chain, chunked, leaving
+from ...numerics.tuning import UNROLLED_STATES, chain_chunks, warm_up_steps
+from .chain import Chain, chunked, unchunked
 
 _FORWARD_PASSES = 6
 
@@ -30,22 +30,15 @@ class Forward(NamedTuple):
     reliable: Bool[Array, ""]
 
 
-def _cut(chain: Chain) -> tuple[Chain, int]:
-    """The chain with time first and lanes last, and the number of chunks in a sequence."""
-    chunks = chain_chunks(*chain.logs.shape)
-
-    def lanes_last(array: Array) -> Array:
-        lanes = array.shape[0] * chunks
-        return array.reshape(lanes, -1).T.reshape(*array.shape[2:], lanes)
-
-    return Chain(chain.log_tensor, *map(lanes_last, chunked(chain, chunks)[1:])), chunks
+def _by_lane(array: Array, chunks: int, fill: float = 0) -> Array:
+    """(b, t) as (length, lanes)."""
+    return chunked(array, chunks, fill).reshape(len(array) * chunks, -1).T
 
 
-def in_time_order(lanes: Float[Array, "length k lanes"], chain: Chain) -> Float[Array, "b t k"]:
-    """Undo `_cut`, with zeros at the steps that do not exist."""
-    size, steps, states = chain.logs.shape
+def in_time_order(chain: Chain, filtered: Float[Array, "length k lanes"]) -> Float[Array, "b t k"]:
+    """A forward pass's probabilities by sequence, with zeros at the steps that do not exist."""
     return jnp.where(
-        chain.live[..., None], lanes.reshape(-1, lanes.shape[-1]).T.reshape(size, -1, states)[:, :steps], 0
+        chain.steps.live[..., None], unchunked(filtered.reshape(-1, filtered.shape[-1]).T, chain), 0
     )
 
 
@@ -59,11 +52,21 @@ def _apply(tensor: Array, vectors: Array, choice: Array) -> Float[Array, "k lane
     """Each lane's matrix times its vector; or ones, where there is no transition."""
     side_by_side = jnp.swapaxes(tensor, 0, 1).reshape(tensor.shape[1], -1)
     routed = vectors if len(tensor) == 1 else _routed(vectors, choice, len(tensor))
-    return jnp.where(choice[None] < len(tensor), dot(side_by_side, routed), 1)
+    if len(routed) <= UNROLLED_STATES:
+        product = _add(side_by_side[:, j, None] * routed[None, j] for j in range(len(routed)))
+    else:
+        product = dot(side_by_side, routed)
+    return jnp.where(choice[None] < len(tensor), product, 1)
 
 
-def _total(vectors: Array) -> Float[Array, "1 lanes"]:
-    return dot(jnp.ones((1, len(vectors)), vectors.dtype), vectors)
+def _over_states(combine: Any, vectors: Array) -> Float[Array, "1 lanes"]:
+    """Reduce by `jnp.add` or `jnp.maximum`. A few rows are written out, so that they stay in a fused kernel."""
+    if len(vectors) <= UNROLLED_STATES:
+        return functools.reduce(combine, vectors)[None]
+    return (jnp.sum if combine is jnp.add else jnp.max)(vectors, 0, keepdims=True)
+
+
+_add = functools.partial(functools.reduce, jnp.add)
 
 
 def _settle(
@@ -96,65 +99,80 @@ def _settle(
 
 def forward(chain: Chain) -> Forward:
     """Filter every sequence."""
-    cut, chunks = _cut(chain._replace(choice=leaving(chain)))
-    tensor, (length, states, lanes), dtype = jnp.exp(chain.log_tensor), cut.logs.shape, cut.logs.dtype
-    shifts = jnp.max(cut.logs, axis=1)
-    likelihoods = jnp.exp(cut.logs - shifts[:, None])
+    chunks, tensor, dtype = chain_chunks(*chain.logs.shape), jnp.exp(chain.log_tensor), chain.logs.dtype
+    live, observed, first = (_by_lane(flags, chunks) for flags in (*chain.steps[:2], chain.steps.first))
+    choice, (length, lanes), states = (
+        _by_lane(chain.steps.leaving, chunks, len(tensor)),
+        live.shape,
+        tensor.shape[1],
+    )
+    logs = chunked(chain.logs, chunks).reshape(lanes, length, states)
     floor = float(jnp.finfo(dtype).tiny) ** (1 / 3)
 
     def step(t: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        predicted, filtered, totals = carry
+        predicted, filtered, evidence = carry
+        own = jnp.where(_at(observed, t)[None], _at(logs, t, 1).T, 0)
+        own += jnp.where(_at(first, t)[None], chain.log_initial[:, None], 0)
+        shift = _over_states(jnp.maximum, own)
         # With every prediction above the floor, what underflows here is negligible in all that follows.
-        joint = jnp.where(predicted >= floor, predicted, jnp.nan) * _at(likelihoods, t)
-        total = _total(joint)
-        posterior = joint / total
-        return (
-            _apply(tensor, posterior, _at(cut.choice, t)),
-            _put(filtered, t, posterior),
-            _put(totals, t, total[0]),
-        )
+        joint = jnp.where(predicted >= floor, predicted, jnp.nan) * jnp.exp(own - shift)
+        total = _over_states(jnp.add, joint)
+        posterior = joint * (1 / total)
+        evidence = _put(evidence, t, (jnp.log(total) + shift)[0])
+        return _apply(tensor, posterior, _at(choice, t)), _put(filtered, t, posterior), evidence
 
-    def sweep(first: Any, start: Array, results: tuple[Array, Array]) -> tuple[Array, Any, Array]:
-        end, filtered, totals = lax.fori_loop(first, length, step, (start, *results))
-        return end, (filtered, totals), jnp.all(end >= floor)
+    def sweep(begin: Any, start: Array, results: tuple[Array, Array]) -> tuple[Array, Any, Array]:
+        end, *results = lax.fori_loop(begin, length, step, (start, *results))
+        return end, tuple(results), jnp.all(end >= floor)
 
     empty = (lax.empty((length, states, lanes), dtype), lax.empty((length, lanes), dtype))
-    (filtered, totals), sound = _settle(sweep, jnp.ones((states, lanes), dtype), empty, length, chunks, False)
-    evidence = jnp.sum(jnp.sum(jnp.where(cut.live, jnp.log(totals) + shifts, 0), 0).reshape(-1, chunks), 1)
+    (filtered, each), sound = _settle(sweep, jnp.ones((states, lanes), dtype), empty, length, chunks, False)
+    evidence = jnp.sum(jnp.sum(jnp.where(live, each, 0), 0).reshape(-1, chunks), 1)
     return Forward(filtered, evidence, sound & jnp.all(jnp.isfinite(evidence)))
 
 
 def backward(chain: Chain, filtered: Array) -> tuple[Float[Array, "b t k"], Float[Array, "b choices out in"]]:
     """The marginals and the expected transitions, from a reliable forward pass."""
-    cut, chunks = _cut(chain._replace(choice=leaving(chain)))
-    tensor, (length, states, lanes) = jnp.exp(chain.log_tensor), filtered.shape
-    size, choices = lanes // chunks, len(tensor)
+    tensor, (length, states, lanes), size = jnp.exp(chain.log_tensor), filtered.shape, len(chain.logs)
+    chunks, rows, reverse = lanes // size, len(tensor) * states, jnp.swapaxes(tensor, 1, 2)
+    live, choice = _by_lane(chain.steps.live, chunks), _by_lane(chain.steps.leaving, chunks, len(tensor))
+    # Small counts are kept for each lane, so that the loop needs no matrix product.
+    groups = lanes if rows <= UNROLLED_STATES or chunks == 1 else size
 
     def step(back: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         later, marginals, counts = carry
         t = length - 1 - back
-        now, choice = _at(filtered, t), _at(cut.choice, t)
-        surprise = later / _apply(tensor, now, choice)
-        marginal = now * _apply(jnp.swapaxes(tensor, 1, 2), surprise, choice)
-        marginal /= _total(marginal)
-        pairs = (_routed(surprise, choice, choices).reshape(-1, size, chunks), now.reshape(-1, size, chunks))
-        return marginal, _put(marginals, t, marginal), counts + einsum("ibc,jbc->bij", *pairs)
+        now, own = _at(filtered, t), _at(choice, t)
+        surprise = later / _apply(tensor, now, own)
+        marginal = now * _apply(reverse, surprise, own)
+        marginal *= 1 / _over_states(jnp.add, marginal)
+        routed = _routed(surprise, own, len(tensor))
+        if groups == lanes:
+            counts += routed[:, None] * now[None]
+        else:
+            counts += einsum("ibc,jbc->bij", routed.reshape(-1, size, chunks), now.reshape(-1, size, chunks))
+        return marginal, _put(marginals, t, jnp.where(_at(live, t)[None], marginal, 0).T, 1), counts
 
-    def sweep(first: Any, start: Array, results: tuple[Array, Array]) -> tuple[Array, Any, Array]:
-        end, *results = lax.fori_loop(first, length, step, (start, results[0], jnp.zeros_like(results[1])))
-        return end, tuple(results), jnp.array(True)
+    def sweep(begin: Any, start: Array, results: tuple[Array, Array]) -> tuple[Array, Any, Array]:
+        end, marginals, counts = lax.fori_loop(
+            begin, length, step, (start, results[0], jnp.zeros_like(results[1]))
+        )
+        return end, (marginals, counts), jnp.array(True)
 
     empty = (
-        lax.empty(filtered.shape, filtered.dtype),
-        jnp.zeros((size, choices * states, states), filtered.dtype),
+        lax.empty((lanes, length, states), tensor.dtype),
+        jnp.zeros((rows, states, lanes) if groups == lanes else (size, rows, states), tensor.dtype),
     )
-    guess = jnp.full((states, lanes), 1 / states, filtered.dtype)
+    guess = jnp.full((states, lanes), 1 / states, tensor.dtype)
     (marginals, counts), _ = _settle(sweep, guess, empty, length, chunks, True)
-    return in_time_order(marginals, chain), counts.reshape(size, *tensor.shape) * tensor[None]
+    if groups == lanes:
+        counts = jnp.moveaxis(jnp.sum(counts.reshape(rows, states, size, chunks), -1), -1, 0)
+    counts = counts.reshape(size, *tensor.shape)
+    return unchunked(marginals, chain), counts * tensor[None]
 
 
 _at = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
 
-def _put(array: Array, index: Array, row: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
+def _put(array: Array, index: Array, row: Array, axis: int = 0) -> Array:
+    return lax.dynamic_update_index_in_dim(array, row, index, axis, allow_negative_indices=False)

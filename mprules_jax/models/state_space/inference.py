@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from ...distributions import MvNormalMeanCovariance, Normal
 from ...nodes import FlowApproximation
 from ...numerics.arrays import Numbers, as_float
-from ...numerics.batching import packed_scan
+from ...numerics.batching import blocked_scan
 from ...numerics.linalg import cholesky, dot, sandwich
 from ...numerics.tuning import parallel_in_time
 from ..faults import Faults, raise_faults
@@ -115,7 +115,7 @@ def _filter(
         state, evidence = observe(predicted, observation, y)
         return predict(state, transition), (state, evidence)
 
-    return packed_scan(step, initial, y)
+    return blocked_scan(step, initial, y)
 
 
 class _Backward(NamedTuple):
@@ -150,5 +150,5 @@ def _smooth(filtered: MvNormalMeanCovariance, transition: Link, parallel: bool) 
         return both, both[:2]
 
     return MvNormalMeanCovariance(
-        *packed_scan(step, jax.tree.map(lambda leaf: leaf[-1], steps), steps, reverse=True)
+        *blocked_scan(step, jax.tree.map(lambda leaf: leaf[-1], steps), steps, reverse=True)
     )

@@ -1,0 +1,40 @@
+"""Timing calls. This module needs only NumPy, since peers import it in environments of their own."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Task(NamedTuple):
+    """A job that is ready to run, and how to reduce its result to a few arrays to compare with the others'."""
+
+    run: Callable[[], Any]
+    summary: Callable[[Any], dict[str, Any]]
+
+
+def finished(result: Any) -> Any:
+    """`result`, once it has been computed."""
+    return sys.modules["jax"].block_until_ready(result) if "jax" in sys.modules else result
+
+
+def seconds(run: Callable[[], Any], calls: int = 1) -> float:
+    """The mean time of `calls` calls in a row."""
+    start = time.perf_counter()
+    for _ in range(calls - 1):
+        run()
+    finished(run())
+    return (time.perf_counter() - start) / calls
+
+
+def best_seconds(run: Callable[[], Any], budget: float = 0.25, calls: int = 1) -> float:
+    """The least time of a call, out of as many as fit in `budget` seconds."""
+    times = [seconds(run, calls)]
+    while sum(times) * calls < budget:
+        times.append(seconds(run, calls))
+    return min(times)
+
+
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    """A Markdown table."""
+    return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *rows])
