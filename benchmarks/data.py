@@ -19,9 +19,7 @@ def hmm(dtype: str, states: int, steps: int, batch: int = 0) -> tuple[np.ndarray
 def symbols(states: int, steps: int) -> tuple[np.ndarray, ...]:
     """Symbols from an HMM, and the concentrations from which a fit starts: A[out, in] and B[symbol, state]."""
     rng = np.random.default_rng(0)
-    path = rng.integers(states, size=steps)[
-        np.maximum.accumulate(np.arange(steps) * (rng.random(steps) < 0.1))
-    ]
+    path = rng.integers(states, size=steps)[np.maximum.accumulate(np.arange(steps) * (rng.random(steps) < 0.1))]
     cumulative = rng.dirichlet(np.full(SYMBOLS, 0.5), states).cumsum(1)
     observed = (rng.random((steps, 1)) > cumulative[path, :-1]).sum(1)
     transition = 1 + steps / states * (0.7 * np.eye(states) + 0.3 / states)

@@ -28,10 +28,7 @@ HMMLEARN, DYNAMAX = Contender("hmmlearn", "with_hmmlearn"), Contender("dynamax",
 SMOOTHERS = (HMMLEARN, DYNAMAX, Contender("dynamax (gradient)", "with_dynamax", {"by_gradient": True}))
 PYHGF = (
     Contender("pyhgf", "with_pyhgf"),
-    *(
-        Contender(f"pyhgf {update}", "with_pyhgf", {"update": update}, False)
-        for update in ("standard", "eHGF")
-    ),
+    *(Contender(f"pyhgf {update}", "with_pyhgf", {"update": update}, False) for update in ("standard", "eHGF")),
 )
 SKLEARN, BY_HAND = (Contender("scikit-learn", "with_sklearn"),), (Contender("JAX by hand", "by_hand"),)
 # The filters approximate differently and the regressions' priors differ; `accuracy` compares the former.
@@ -72,23 +69,12 @@ JOBS = [
     # Where the noise hides the volatility, the log-variance is uncertain and needs more quadrature nodes.
     Job("HGF, noisy, T = 10⁵", "volatility", {"steps": 10**5, "noise_variance": 0.1}, 2, PYHGF, SIMILAR),
     Job(
-        "HGF, noisy, 256 × 10⁴",
-        "volatility",
-        {"steps": 10**4, "batch": 256, "noise_variance": 0.1},
-        2,
-        PYHGF,
-        SIMILAR,
+        "HGF, noisy, 256 × 10⁴", "volatility", {"steps": 10**4, "batch": 256, "noise_variance": 0.1}, 2, PYHGF, SIMILAR
     ),
     Job("Regression, 10⁶ × 16", "linear_regression", {"rows": 10**6, "columns": 16}, 10, SKLEARN, SIMILAR),
     Job("Regression, 10⁵ × 128", "linear_regression", {"rows": 10**5, "columns": 128}, 10, SKLEARN, SIMILAR),
     *(
-        Job(
-            f"Flow linearised, 10⁵, d = {d}",
-            "flow",
-            {"count": 10**5, "dim": d, "unscented": False},
-            2,
-            BY_HAND,
-        )
+        Job(f"Flow linearised, 10⁵, d = {d}", "flow", {"count": 10**5, "dim": d, "unscented": False}, 2, BY_HAND)
         for d in (2, 8, 32)
     ),
     *(

@@ -27,17 +27,12 @@ class Measure(NamedTuple):
 
 
 @contextlib.contextmanager
-def worker(
-    job: Job, contender: Contender, dtype: str, pyhgf: str | None
-) -> Iterator[tuple[Any, dict[str, Any]]]:
+def worker(job: Job, contender: Contender, dtype: str, pyhgf: str | None) -> Iterator[tuple[Any, dict[str, Any]]]:
     """A process that has run the job once: a function that times it, and its first answer."""
     python = pyhgf if pyhgf and contender.module == "with_pyhgf" else sys.executable
     options = json.dumps({"dtype": dtype, **job.size, **contender.options})
     command = [python, "-W", "ignore", "-m", "benchmarks.worker", contender.module, job.function, options]
-    environment = os.environ | {
-        "JAX_ENABLE_X64": str(dtype == "float64"),
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-    }
+    environment = os.environ | {"JAX_ENABLE_X64": str(dtype == "float64"), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     root, pipe = Path(__file__).parent.parent, subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment, cwd=root) as process:
 
@@ -62,20 +57,14 @@ def measure(job: Job, dtype: str, pyhgf: str | None) -> list[Measure]:
     """Our figures, and then each peer's."""
     contenders = [OURS, *available(job, pyhgf)]
     with contextlib.ExitStack() as stack:
-        timers, answers = zip(
-            *(stack.enter_context(worker(job, c, dtype, pyhgf)) for c in contenders), strict=True
-        )
+        timers, answers = zip(*(stack.enter_context(worker(job, c, dtype, pyhgf)) for c in contenders), strict=True)
         for contender, answer in zip(contenders[1:], answers[1:], strict=True):
             for name, ours in answers[0]["summary"].items():
                 error = np.linalg.norm(np.subtract(ours, answer["summary"][name])) / np.linalg.norm(ours)
                 if contender.rival and not name.startswith("_") and not error <= job.tolerance[dtype]:
-                    raise RuntimeError(
-                        f"{job.name}, {dtype}: {contender.label}'s {name} differs by {error:.2g}."
-                    )
+                    raise RuntimeError(f"{job.name}, {dtype}: {contender.label}'s {name} differs by {error:.2g}.")
         times = np.min([[timer() for timer in timers] for _ in range(ROUNDS)], axis=0)
-    return [
-        Measure(c, t, a["first"], a["megabytes"]) for c, t, a in zip(contenders, times, answers, strict=True)
-    ]
+    return [Measure(c, t, a["first"], a["megabytes"]) for c, t, a in zip(contenders, times, answers, strict=True)]
 
 
 def fastest_rival(measures: list[Measure]) -> Measure:

@@ -91,25 +91,13 @@ def _transition() -> Iterator[Row]:
         return mp.marginal(mp.DiscreteTransition, "out,in", m=m, q={"a": a})
 
     for size, julia in ((4, 85), (16, 334), (64, 2081), (256, 34091)):
-        yield (
-            f"DiscreteTransition to out, K = {size}",
-            julia,
-            to_out,
-            _tensor(size, size),
-            {"in": _categories(size)},
-        )
+        yield (f"DiscreteTransition to out, K = {size}", julia, to_out, _tensor(size, size), {"in": _categories(size)})
     learned, both = (
         mp.DirichletCollection(1 + 50 * _tensor(16, 16).value),
         {"in": _categories(16), "out": _categories(16, 1)},
     )
     yield "the same, Dirichlet, K = 16", 6404, to_out, learned, {"in": _categories(16)}
-    yield (
-        "the same, 16 × 16 × 4",
-        1376,
-        to_out,
-        _tensor(16, 16, 4),
-        {"in": _categories(16), "T1": _categories(4)},
-    )
+    yield ("the same, 16 × 16 × 4", 1376, to_out, _tensor(16, 16, 4), {"in": _categories(16), "T1": _categories(4)})
     yield "q(out, in), K = 16", 3937, pair, _tensor(16, 16), both
     yield "the same, Dirichlet", 6677, pair, learned, both
 
@@ -140,9 +128,7 @@ def _overheads() -> list[list[str]]:
 
     def misfit(shared: Any, own: Any) -> tuple[jax.Array, jax.Array]:
         theta, y, x = shared["theta"], own["y"], own["x"].value
-        return jnp.full_like(y.mean, 1.5), (
-            (y.mean - theta.mean @ x) ** 2 + y.variance + x @ theta.covariance @ x
-        ) / 2
+        return jnp.full_like(y.mean, 1.5), ((y.mean - theta.mean @ x) ** 2 + y.variance + x @ theta.covariance @ x) / 2
 
     by_hand = {
         "GCV to y": widen,
@@ -158,9 +144,7 @@ def _overheads() -> list[list[str]]:
         single = functools.partial(rule, shared, jax.tree.map(lambda leaf: leaf[0], own))
         single()
         runs += [single, functools.partial(bare, one)]
-        inside, plain, outside, floor = np.min(
-            [[best_seconds(run, 0.05, 20) for run in runs] for _ in range(5)], 0
-        )
+        inside, plain, outside, floor = np.min([[best_seconds(run, 0.05, 20) for run in runs] for _ in range(5)], 0)
         rows.append([name, f"{inside / plain:.2f}×", f"{outside * 1e6:.1f} µs, {outside / floor:.1f}×"])
     return rows
 
@@ -183,7 +167,6 @@ def report() -> None:
     print(markdown(["rule", "ours, ns", "ReactiveMP, ns", "ratio"], rows), end="\n\n")
     print(
         markdown(
-            ["rule", "in jit, against the arithmetic by hand", "outside jit, against a bare jit call"],
-            _overheads(),
+            ["rule", "in jit, against the arithmetic by hand", "outside jit, against a bare jit call"], _overheads()
         )
     )

@@ -26,9 +26,7 @@ def _answer(**values: Any) -> None:
 
 def main(module: str, function: str, options: str) -> None:
     """Set the job up, run it once, and then time it on request."""
-    task = getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function)(
-        **json.loads(options)
-    )
+    task = getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function)(**json.loads(options))
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak of setting up
     before, start = _resident_megabytes("VmRSS"), time.perf_counter()
     result = finished(task.run())

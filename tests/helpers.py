@@ -13,9 +13,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def reference(name):
-    return [
-        json.loads(line) for line in (ROOT / "tests/reference" / f"{name}.jsonl").read_text().splitlines()
-    ]
+    return [json.loads(line) for line in (ROOT / "tests/reference" / f"{name}.jsonl").read_text().splitlines()]
 
 
 def close(got, expected, rtol=1e-5, atol=0.0):
@@ -67,8 +65,7 @@ def total(result):
     """One number that depends on every entry of a result."""
     leaves = jax.tree.leaves(summary(result))
     return sum(
-        jnp.sum(leaf.ravel() * np.cos(np.arange(leaf.size) + i).astype(leaf.dtype))
-        for i, leaf in enumerate(leaves)
+        jnp.sum(leaf.ravel() * np.cos(np.arange(leaf.size) + i).astype(leaf.dtype)) for i, leaf in enumerate(leaves)
     )
 
 
@@ -85,9 +82,7 @@ def finite_gradient(function, *args):
         result = function(*args)
         return total(result), result
 
-    (value, result), gradient = jax.jit(jax.value_and_grad(scored, tuple(range(len(args))), has_aux=True))(
-        *args
-    )
+    (value, result), gradient = jax.jit(jax.value_and_grad(scored, tuple(range(len(args))), has_aux=True))(*args)
     assert_finite((value, gradient))
     return result
 
@@ -104,10 +99,7 @@ def check_gradient(function, args, tolerance=1e-6, step=1e-6):
 
     for _ in range(2):
         direction = jax.tree.map(draw, args)
-        ends = [
-            both(jax.tree.map(lambda x, d, h=h: np.asarray(x) + h * d, args, direction))[0]
-            for h in (step, -step)
-        ]
+        ends = [both(jax.tree.map(lambda x, d, h=h: np.asarray(x) + h * d, args, direction))[0] for h in (step, -step)]
         slope = sum(map(np.vdot, jax.tree.leaves(gradient), jax.tree.leaves(direction)))
         near(slope, (ends[0] - ends[1]) / (2 * step), tolerance)
 

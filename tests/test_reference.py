@@ -28,16 +28,10 @@ def build_algorithm(item):
     layers = [
         mp.PermutationLayer(layer["indices"])
         if layer["type"] == "Permutation"
-        else mp.AdditiveCouplingLayer(
-            getattr(mp, layer["flow"] + "Flow")(), layer["partition_dim"], permute=False
-        )
+        else mp.AdditiveCouplingLayer(getattr(mp, layer["flow"] + "Flow")(), layer["partition_dim"], permute=False)
         for layer in item["layers"]
     ]
-    method = (
-        mp.Linearization()
-        if item["method"] == "Linearization"
-        else mp.Unscented(**item["method"]["Unscented"])
-    )
+    method = mp.Linearization() if item["method"] == "Linearization" else mp.Unscented(**item["method"]["Unscented"])
     return mp.FlowApproximation(mp.FlowModel(item["dim"], layers).compile(item["params"]), method)
 
 

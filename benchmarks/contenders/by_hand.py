@@ -19,9 +19,7 @@ def flow(dtype: str, count: int, dim: int, unscented: bool) -> Task:
         jacobian = jax.jacfwd(forward, 1)(params, mean)
         return forward(params, mean), jacobian @ covariance @ jacobian.T
 
-    def sigma_points(
-        params: jax.Array, mean: jax.Array, covariance: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
+    def sigma_points(params: jax.Array, mean: jax.Array, covariance: jax.Array) -> tuple[jax.Array, jax.Array]:
         # Cholesky's is the quickest root. In float32 these sums need a larger α to keep any digits.
         alpha, beta = 1e-3 if dtype == "float64" else 0.05, 2.0
         scale = alpha**2 * dim

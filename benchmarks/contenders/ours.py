@@ -23,15 +23,8 @@ def gradient(dtype: str, **size: int) -> Task:
 
 def variational_fit(dtype: str, states: int, steps: int) -> Task:
     observed, *concentrations = data.symbols(states, steps)
-    start = hmm.Parameters(
-        *(mp.DirichletCollection(c.astype(dtype)) for c in (np.ones(states), *concentrations))
-    )
-    options = {
-        "n_symbols": data.SYMBOLS,
-        "start": start,
-        "max_iterations": data.ITERATIONS,
-        "tolerance": None,
-    }
+    start = hmm.Parameters(*(mp.DirichletCollection(c.astype(dtype)) for c in (np.ones(states), *concentrations)))
+    options = {"n_symbols": data.SYMBOLS, "start": start, "max_iterations": data.ITERATIONS, "tolerance": None}
     return Task(
         lambda: hmm.fit(observed, states, key=0, **options),
         lambda fit: {"free_energy": fit.free_energy, "transition": fit.transition.concentration},
@@ -46,9 +39,7 @@ def volatility(dtype: str, steps: int, batch: int = 0, variational: bool = False
 
 def linear_regression(dtype: str, **size: int) -> Task:
     inputs = jax.device_put(data.regression(dtype, **size))
-    return Task(
-        lambda: regression.fit(*inputs), lambda fit: {"theta": fit.theta.mean, "gamma": fit.gamma.mean}
-    )
+    return Task(lambda: regression.fit(*inputs), lambda fit: {"theta": fit.theta.mean, "gamma": fit.gamma.mean})
 
 
 def compiled_flow(dtype: str, dim: int) -> mp.CompiledFlowModel:
@@ -59,9 +50,7 @@ def compiled_flow(dtype: str, dim: int) -> mp.CompiledFlowModel:
 
 
 def flow(dtype: str, count: int, dim: int, unscented: bool) -> Task:
-    algorithm = mp.FlowApproximation(
-        compiled_flow(dtype, dim), mp.Unscented() if unscented else mp.Linearization()
-    )
+    algorithm = mp.FlowApproximation(compiled_flow(dtype, dim), mp.Unscented() if unscented else mp.Linearization())
     inputs = jax.device_put(data.normals(dtype, count, dim))
 
     def one(algorithm: mp.FlowApproximation, *moments: jax.Array) -> mp.MvNormalMeanCovariance:

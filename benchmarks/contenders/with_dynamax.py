@@ -26,11 +26,7 @@ def smoother(dtype: str, by_gradient: bool = False, **size: int) -> Task:
             evidence, (slope, marginals) = jax.value_and_grad(_evidence, (1, 2))(initial, matrix, logs)
             return {"log_evidence": evidence, "marginals": marginals, "counts": (slope * matrix).T}
         found = hmm_smoother(initial, matrix, logs)
-        return {
-            "log_evidence": found.marginal_loglik,
-            "marginals": found.smoothed_probs,
-            "counts": found.trans_probs.T,
-        }
+        return {"log_evidence": found.marginal_loglik, "marginals": found.smoothed_probs, "counts": found.trans_probs.T}
 
     inputs = _inputs(dtype, size)
     every = jax.jit(jax.vmap(one, (None, None, 0)) if "batch" in size else one)
@@ -39,6 +35,4 @@ def smoother(dtype: str, by_gradient: bool = False, **size: int) -> Task:
 
 def gradient(dtype: str, **size: int) -> Task:
     inputs, both = _inputs(dtype, size), jax.jit(jax.grad(_evidence, (1, 2)))
-    return Task(
-        lambda: both(*inputs), lambda result: {"transition": result[0].T, "log_likelihoods": result[1]}
-    )
+    return Task(lambda: both(*inputs), lambda result: {"transition": result[0].T, "log_likelihoods": result[1]})

@@ -25,11 +25,7 @@ def smoother(dtype: str, **size: int) -> Task:
 
     def summary(results: list[Any]) -> dict[str, Any]:
         return dict(
-            zip(
-                ("log_evidence", "marginals", "counts"),
-                map(np.stack, zip(*results, strict=True)),
-                strict=True,
-            )
+            zip(("log_evidence", "marginals", "counts"), map(np.stack, zip(*results, strict=True)), strict=True)
         )
 
     return Task(lambda: [one(own) for own in logs.reshape(-1, *logs.shape[-2:])], summary)
@@ -41,15 +37,9 @@ def variational_fit(dtype: str, states: int, steps: int) -> Task:
     def run() -> VariationalCategoricalHMM:
         options = {"n_iter": data.ITERATIONS, "tol": -np.inf, "init_params": "", "implementation": "scaling"}
         model = VariationalCategoricalHMM(states, n_features=data.SYMBOLS, **options)
-        for name, start in (
-            ("startprob", np.ones(states)),
-            ("transmat", transition.T),
-            ("emissionprob", emission.T),
-        ):
+        for name, start in (("startprob", np.ones(states)), ("transmat", transition.T), ("emissionprob", emission.T)):
             setattr(model, f"{name}_prior_", np.ones(start.shape))
             setattr(model, f"{name}_posterior_", start.copy())
         return model.fit(observed[:, None])
 
-    return Task(
-        run, lambda m: {"free_energy": -np.array(m.monitor_.history), "transition": m.transmat_posterior_.T}
-    )
+    return Task(run, lambda m: {"free_energy": -np.array(m.monitor_.history), "transition": m.transmat_posterior_.T})

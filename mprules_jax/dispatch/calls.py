@@ -21,9 +21,7 @@ from .rules import Kind
 Inputs = Mapping[str, Any] | None
 
 
-def message(
-    node: type, target: str, *, m: Inputs = None, q: Inputs = None, algorithm: Algorithm | None = None
-) -> Any:
+def message(node: type, target: str, *, m: Inputs = None, q: Inputs = None, algorithm: Algorithm | None = None) -> Any:
     """The message from `node` towards the interface `target`.
 
     `m` holds the incoming messages and `q` the marginals, keyed by interface, or by a joint's members as in
@@ -32,9 +30,7 @@ def message(
     return _call(node, "message", target, m, q, algorithm)
 
 
-def marginal(
-    node: type, cluster: str, *, m: Inputs, q: Inputs = None, algorithm: Algorithm | None = None
-) -> Any:
+def marginal(node: type, cluster: str, *, m: Inputs, q: Inputs = None, algorithm: Algorithm | None = None) -> Any:
     """The joint marginal of `cluster`, such as "y,x", from its members' messages. Its axes follow the key.
 
     Observed members are split off as the blocks of a `FactorizedCluster`.
@@ -47,9 +43,7 @@ def average_energy(node: type, *, q: Inputs, algorithm: Algorithm | None = None)
     return _call(node, "average_energy", None, None, q, algorithm)
 
 
-def log_evidence(
-    node: type, *, m: Inputs, q: Inputs = None, algorithm: Algorithm | None = None
-) -> Float[Array, ""]:
+def log_evidence(node: type, *, m: Inputs, q: Inputs = None, algorithm: Algorithm | None = None) -> Float[Array, ""]:
     """log ∫ factor × all its messages, which is −inf if they are impossible together."""
     return _call(node, "log_evidence", None, m, q, algorithm)
 
@@ -120,9 +114,7 @@ def checked_algorithm(spec: NodeSpec, algorithm: Any) -> Any:
     """`algorithm`, or the node's default."""
     if algorithm is None or isinstance(algorithm, Algorithm):
         return algorithm or spec.algorithm
-    known = " or ".join(
-        dict.fromkeys(f"{r.algorithm.__name__}(...)" if r.algorithm else "None" for r in spec.rules)
-    )
+    known = " or ".join(dict.fromkeys(f"{r.algorithm.__name__}(...)" if r.algorithm else "None" for r in spec.rules))
     got = f"the class {algorithm.__name__}" if isinstance(algorithm, type) else type(algorithm).__name__
     raise RuleNotFoundError(f"{spec.name}: `algorithm` must be {known}; got {got}.")
 
@@ -145,9 +137,7 @@ def _check_plate(spec: NodeSpec, over: frozenset[str], m: Given, q: Given, weigh
     rows = slice(None)
     if weights is not None and is_concrete(weights):
         if not non_negative(np.asarray(weights)).all():
-            raise RuleInputError(
-                f"{spec.name}: `weights` must be finite and at least 0. Got {show(weights)}."
-            )
+            raise RuleInputError(f"{spec.name}: `weights` must be finite and at least 0. Got {show(weights)}.")
         rows = rows if np.all(np.asarray(weights)) else np.asarray(weights) > 0
     for side, given in (("m", m), ("q", q)):
         for key, dist in given.items():

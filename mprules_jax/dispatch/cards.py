@@ -32,9 +32,7 @@ class Coverage:
         rows = [("result", "messages", "marginals", "algorithm")]
         for rule in self.rules:
             result = describe(rule.kind, rule.target).removeprefix("the ")
-            rows.append(
-                (result, keys(rule, "m"), keys(rule, "q"), rule.algorithm.__name__ if rule.algorithm else "–")
-            )
+            rows.append((result, keys(rule, "m"), keys(rule, "q"), rule.algorithm.__name__ if rule.algorithm else "–"))
         return [row if any(rule.algorithm for rule in self.rules) else row[:3] for row in rows]
 
     def __repr__(self) -> str:

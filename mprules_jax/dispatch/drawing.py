@@ -45,9 +45,7 @@ def table_html(title: str, rows: Sequence[Sequence[str]]) -> str:
 
 
 def _framed(title: str, body: str) -> str:
-    style = (
-        "display:inline-block;border:1px solid #8886;border-radius:6px;padding:10px 14px;font:13px monospace"
-    )
+    style = "display:inline-block;border:1px solid #8886;border-radius:6px;padding:10px 14px;font:13px monospace"
     return f'<div style="{style}"><div style="font-weight:bold;margin-bottom:6px">{escape(title)}</div>{body}</div>'
 
 
@@ -74,10 +72,7 @@ def _drawing(name: str, edges: Sequence[Edge]) -> str:
         y = 4 + _ROW * (row + 0.5)
         parts += [_label(start - 6, y, "end", edge.name), _line(start, left, y, edge.style)]
     for edge in (edge for edge in edges if edge.style == "result"):
-        parts += [
-            _line(right, right + 70, middle, edge.style),
-            _label(right + 76, middle, "start", edge.name),
-        ]
+        parts += [_line(right, right + 70, middle, edge.style), _label(right + 76, middle, "start", edge.name)]
         width = right + 80 + _LETTER * len(edge.name)
     return f'<svg role="img" width="{width + 2}" height="{height}" fill="currentColor" style="display:block;margin-bottom:6px">{"".join(parts)}</svg>'
 
@@ -90,6 +85,4 @@ def _line(start: float, end: float, y: float, style: str) -> str:
     colour = "#e8710a" if style == "result" else "currentColor"
     dashes = ' stroke-dasharray="5 4"' if style == "marginal" else ""
     head = "" if style == "plain" else f'<path d="M{end} {y}l-9 -4.5v9z" fill="{colour}"/>'
-    return (
-        f'<path d="M{start} {y}H{end - 4 * bool(head)}" stroke="{colour}" stroke-width="1.6"{dashes}/>{head}'
-    )
+    return f'<path d="M{start} {y}H{end - 4 * bool(head)}" stroke="{colour}" stroke-width="1.6"{dashes}/>{head}'

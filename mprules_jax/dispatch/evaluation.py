@@ -22,12 +22,7 @@ def evaluate(
     (m, q), algorithm = in_one_type((m, q), algorithm)
     target = () if key is None else spec.names(key)
     sides = (("m", m), ("q", q))
-    inputs = [
-        prepare(spec, item)
-        for side, given in sides
-        for k in given
-        for item in unpack(spec, side, k, given[k])
-    ]
+    inputs = [prepare(spec, item) for side, given in sides for k in given for item in unpack(spec, side, k, given[k])]
     check_coverage(spec, kind, target, inputs)
     if kind == "marginal" and key is not None:
         return _marginal(spec, dict(zip(target, members(key), strict=True)), inputs, algorithm)
@@ -41,9 +36,7 @@ def in_one_type(inputs: Any, algorithm: Any) -> tuple[Any, Any]:
     return unify(inputs), algorithm
 
 
-def _apply(
-    spec: NodeSpec, kind: Kind, target: Key, inputs: Sequence[Input], algorithm: Any
-) -> tuple[Any, Rule]:
+def _apply(spec: NodeSpec, kind: Kind, target: Key, inputs: Sequence[Input], algorithm: Any) -> tuple[Any, Rule]:
     match = find(spec, kind, target, inputs, algorithm)
     return match.bind(match.rule.function, algorithm)(*match.arguments), match.rule
 
@@ -76,9 +69,7 @@ def _free_marginal(spec: NodeSpec, cluster: Key, inputs: Sequence[Input], algori
         if len(cluster) > 1 or not own:
             raise
         try:
-            message, rule = _apply(
-                spec, "message", cluster, [i for i in inputs if i is not own[0]], algorithm
-            )
+            message, rule = _apply(spec, "message", cluster, [i for i in inputs if i is not own[0]], algorithm)
         except RuleNotFoundError:
             if any(rule.kind == "marginal" and rule.target == cluster for rule in spec.rules):
                 raise no_marginal from None

@@ -51,9 +51,7 @@ def unpack(spec: NodeSpec, side: str, key: str, dist: Distribution) -> list[Inpu
         return [whole]
     blocks = [item for inner, block in dist.blocks.items() for item in unpack(spec, side, inner, block)]
     if sorted(name for block in blocks for name in block.names) != sorted(whole.names):
-        raise RuleInputError(
-            f"{spec.name}: {whole} needs blocks that cover its members; got {list(dist.blocks)}."
-        )
+        raise RuleInputError(f"{spec.name}: {whole} needs blocks that cover its members; got {list(dist.blocks)}.")
     return blocks
 
 
@@ -114,13 +112,9 @@ def proper(dist: Distribution) -> str | None:
     return defect and f"a proper distribution, but {defect}"
 
 
-_finite = observed(
-    np.isfinite, "a finite value; for a missing one use flat_like(...), or a plate weight of 0"
-)
+_finite = observed(np.isfinite, "a finite value; for a missing one use flat_like(...), or a plate weight of 0")
 # Distributions are immutable, so a loop outside `jit` checks each of its constants once.
-_passed: weakref.WeakValueDictionary[tuple[int, NodeSpec, str, str], Distribution] = (
-    weakref.WeakValueDictionary()
-)
+_passed: weakref.WeakValueDictionary[tuple[int, NodeSpec, str, str], Distribution] = weakref.WeakValueDictionary()
 
 
 def check_once(spec: NodeSpec, side: str, given: Mapping[str, Distribution]) -> None:

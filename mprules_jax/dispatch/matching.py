@@ -28,15 +28,11 @@ class Match(NamedTuple):
 def check_coverage(spec: NodeSpec, kind: Kind, target: Key, inputs: Sequence[Input]) -> None:
     """Refuse an interface that is given twice, or a message to a joint."""
     if kind == "message" and len(target) > 1:
-        raise RuleNotFoundError(
-            f'{spec.name}: a message goes to one interface; for "{",".join(target)}" use marginal.'
-        )
+        raise RuleNotFoundError(f'{spec.name}: a message goes to one interface; for "{",".join(target)}" use marginal.')
     for name in spec.ordered({name for item in inputs for name in item.names}):
         holders = [str(item) for item in inputs if name in item.names]
         if len(holders) > 1:
-            raise RuleInputError(
-                f'{spec.name}: "{name}" is given twice, in {" and ".join(holders)}. Keep one.'
-            )
+            raise RuleInputError(f'{spec.name}: "{name}" is given twice, in {" and ".join(holders)}. Keep one.')
 
 
 def candidates(spec: NodeSpec, kind: Kind, target: Key) -> list[Rule]:
@@ -86,9 +82,7 @@ def _attempt(rule: Rule, target: Key, inputs: Sequence[Input], algorithm: Any) -
     fixes, moves, misplaced = [], 0, 0
     for item in inputs:
         key, member = ",".join(item.names), any(name in target for name in item.names)
-        read = (
-            named.get(item.names) or wild.get("m" if member else item.side) or next(iter(wild.values()), None)
-        )
+        read = named.get(item.names) or wild.get("m" if member else item.side) or next(iter(wild.values()), None)
         if member and rule.kind == "message":
             fixes.append(f"leave out {item}, since a message never reads its own target")
             continue
@@ -112,8 +106,6 @@ def _attempt(rule: Rule, target: Key, inputs: Sequence[Input], algorithm: Any) -
         missing = [name for name in rule.spec.required({*covered, *target}) if name not in covered]
         fixes += [f'add "{name}" to {" or ".join(wild)}' for name in missing if (name,) not in named]
     if not isinstance(algorithm, rule.algorithm or type(None)):
-        fixes.append(
-            f"pass algorithm={rule.algorithm.__name__}(...)" if rule.algorithm else "pass no algorithm"
-        )
+        fixes.append(f"pass algorithm={rule.algorithm.__name__}(...)" if rule.algorithm else "pass no algorithm")
     match = Match(rule, target, [found.get(read) for read in rule.reads])
     return _Attempt(match, fixes, len(fixes) - misplaced / 4, moves)

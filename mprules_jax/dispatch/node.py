@@ -97,9 +97,7 @@ class NodeSpec:
         names = []
         for position, interface in enumerate(self.interfaces):
             length = max((index for place, index in places if place == position), default=0)
-            names += (
-                [f"{interface.name}{i + 1}" for i in range(length)] if interface.group else [interface.name]
-            )
+            names += [f"{interface.name}{i + 1}" for i in range(length)] if interface.group else [interface.name]
         return tuple(names)
 
     def _card(self) -> tuple[str, str, list[Edge], list[tuple[str, str]]]:
@@ -126,9 +124,7 @@ def node(
     """Declare the decorated class to be a node with these interfaces and this default algorithm."""
     declared = tuple(Interface(item) if isinstance(item, str) else item for item in interfaces)
     spellings = [name for interface in declared for name in (interface.name, *interface.aliases)]
-    if len(set(spellings)) < len(spellings) or any(
-        members(name) != (name,) or name == "*" for name in spellings
-    ):
+    if len(set(spellings)) < len(spellings) or any(members(name) != (name,) or name == "*" for name in spellings):
         raise ValueError(f"Interface names must differ, and have no commas or outer spaces; got {spellings}.")
 
     def declare(cls: Class) -> Class:

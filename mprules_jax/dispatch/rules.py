@@ -69,15 +69,11 @@ def _declare(
             raise ValueError(f'A rule names a joint in the node\'s order: "{",".join(spec.ordered(names))}".')
         return names
 
-    reads = tuple(
-        Read(side, parse(k), v) for side, given in (("m", m), ("q", q)) for k, v in (given or {}).items()
-    )
+    reads = tuple(Read(side, parse(k), v) for side, given in (("m", m), ("q", q)) for k, v in (given or {}).items())
     default = type(spec.algorithm) if spec.algorithm else None
 
     def register(function: Function) -> Function:
-        rule = Rule(
-            spec, kind, () if target is None else parse(target), reads, algorithm or default, function
-        )
+        rule = Rule(spec, kind, () if target is None else parse(target), reads, algorithm or default, function)
         spec.rules[:] = [old for old in spec.rules if repr(old) != repr(rule)] + [rule]
         spec.revision += 1
         return function

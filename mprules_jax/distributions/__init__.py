@@ -17,13 +17,7 @@ from .mv_normal import (
     MvNormalMeanPrecisionRoot,
     MvNormalWeightedMeanPrecision,
 )
-from .normal import (
-    Normal,
-    NormalMeanPrecision,
-    NormalMeanVariance,
-    NormalWeightedMeanPrecision,
-    UnivariateNormal,
-)
+from .normal import Normal, NormalMeanPrecision, NormalMeanVariance, NormalWeightedMeanPrecision, UnivariateNormal
 from .point_mass import PointMass
 from .products import product, product_with_evidence
 from .residual_normal import MvNormalResidual

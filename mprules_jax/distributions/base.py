@@ -91,9 +91,7 @@ class Distribution(eqx.Module):
         raise NotImplementedError(f"{type(self).__name__} defines no sampler.")
 
     def _shown(self) -> dict[str, Any]:
-        return {
-            f.name: getattr(self, f.name) for f in dataclasses.fields(self) if not f.metadata.get("static")
-        }
+        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if not f.metadata.get("static")}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={show(v)}' for k, v in self._shown().items())})"
@@ -158,6 +156,4 @@ def require(owner: object, name: str, value: Array, test: Callable[[Any], Any], 
     host = np.asarray(value)
     passed = np.asarray(test(host))
     if not passed.all():
-        raise ValueError(
-            f"{type(owner).__name__}: `{name}` must be {needs}. Got {show(host[~passed][0, ...])}."
-        )
+        raise ValueError(f"{type(owner).__name__}: `{name}` must be {needs}. Got {show(host[~passed][0, ...])}.")

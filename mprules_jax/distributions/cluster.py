@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .base import Distribution, as_key
@@ -14,9 +15,7 @@ def members(key: Any) -> tuple[str, ...]:
     """The names in a key such as "y, x"."""
     if not isinstance(key, str):
         written = ",".join(map(str, key)) if isinstance(key, tuple | list) else "y,x"
-        raise ValueError(
-            f'A key is one string, with commas between the members of a joint: "{written}", not {key!r}.'
-        )
+        raise ValueError(f'A key is one string, with commas between the members of a joint: "{written}", not {key!r}.')
     return tuple(name.strip() for name in key.split(","))
 
 
@@ -35,13 +34,11 @@ class FactorizedCluster(Distribution):
             raise ValueError(f"FactorizedCluster: `blocks` must name each member once; got {list(blocks)}.")
         for key, block in blocks.items():
             if not isinstance(block, Distribution):
-                raise ValueError(
-                    f"FactorizedCluster: `blocks[{key!r}]` must be a distribution; got {block!r}."
-                )
+                raise ValueError(f"FactorizedCluster: `blocks[{key!r}]` must be a distribution; got {block!r}.")
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        return jnp.broadcast_shapes(*(block.batch_shape for block in self.blocks.values()))
+        return np.broadcast_shapes(*(block.batch_shape for block in self.blocks.values()))
 
     @property
     def mean(self) -> dict[str, Array]:
@@ -55,16 +52,11 @@ class FactorizedCluster(Distribution):
 
     def log_prob(self, value: Any) -> Float[Array, "..."]:
         """The sum of the blocks' log densities at `value`, a dict with their keys."""
-        return sum(
-            jnp.broadcast_arrays(*(b.log_prob(value[key]) for key, b in self.blocks.items())),
-            jnp.asarray(0.0),
-        )
+        return sum(jnp.broadcast_arrays(*(b.log_prob(value[key]) for key, b in self.blocks.items())), jnp.asarray(0.0))
 
     def entropy(self) -> Float[Array, "..."]:
         """The sum of the blocks' entropies."""
-        return sum(
-            jnp.broadcast_arrays(*(block.entropy() for block in self.blocks.values())), jnp.asarray(0.0)
-        )
+        return sum(jnp.broadcast_arrays(*(block.entropy() for block in self.blocks.values())), jnp.asarray(0.0))
 
     def sample(self, *, seed: int | PRNGKeyArray, sample_shape: int | Sequence[int] = ()) -> Any:
         """A dict of independent draws from each block."""

@@ -114,9 +114,7 @@ class Contingency(Discrete):
     logits: Float[Array, "..."]
     event_ndim: int = eqx.field(static=True)
 
-    def __init__(
-        self, probs: Numbers = None, *, logits: Numbers = None, event_ndim: int | None = None
-    ) -> None:
+    def __init__(self, probs: Numbers = None, *, logits: Numbers = None, event_ndim: int | None = None) -> None:
         self.logits, self.event_ndim = _normalised(self, probs, logits, event_ndim)
 
     @property

@@ -24,11 +24,7 @@ from .point_mass import PointMass
 def kl_divergence(q: Distribution, p: Distribution) -> Float[Array, "..."]:
     """E_q[log q − log p], for two distributions of one family. Batches broadcast."""
     q, p = adopt(q, "q"), adopt(p, "p")
-    if (
-        isinstance(q, FactorizedCluster)
-        and isinstance(p, FactorizedCluster)
-        and q.blocks.keys() == p.blocks.keys()
-    ):
+    if isinstance(q, FactorizedCluster) and isinstance(p, FactorizedCluster) and q.blocks.keys() == p.blocks.keys():
         terms = jnp.broadcast_arrays(*(kl_divergence(q.blocks[key], p.blocks[key]) for key in q.blocks))
         return functools.reduce(jnp.add, terms)
     return _divergence(q, p)
@@ -39,9 +35,7 @@ def _divergence(q: Distribution, p: Distribution) -> Array:
     for family, single in _BY_FAMILY.items():
         if isinstance(q, family) and isinstance(p, family) and q.event_shape == p.event_shape:
             return broadcast_call(single, unify([q, p]), [q.batch_shape, p.batch_shape])
-    raise ValueError(
-        f"`kl_divergence` needs two distributions of one family and one shape; got {q!r} and {p!r}."
-    )
+    raise ValueError(f"`kl_divergence` needs two distributions of one family and one shape; got {q!r} and {p!r}.")
 
 
 def _univariate(q: UnivariateNormal, p: UnivariateNormal) -> Array:
@@ -65,9 +59,7 @@ def _gamma(q: Gamma, p: Gamma) -> Array:
 
 
 def _dirichlet(q: DirichletCollection, p: DirichletCollection) -> Array:
-    entries = _shape_terms(q.concentration, p.concentration) + p.concentration * log_ratio_excess(
-        q.mean, p.mean
-    )
+    entries = _shape_terms(q.concentration, p.concentration) + p.concentration * log_ratio_excess(q.mean, p.mean)
     return jnp.sum(entries) - jnp.sum(_shape_terms(q.total, p.total))
 
 

@@ -74,7 +74,7 @@ class GaussHermiteCubature:
             proper = jax.tree.map(lambda leaf: jnp.where(alone, 1, leaf), normal)
             mean, variance = jnp.where(alone, mean, proper.mean), proper.variance
         spread = safe_sqrt(variance)
-        logs = log_weights + jnp.where(alone, (LOG_2PI + nodes**2) / 2, 0)
+        logs = jnp.where(alone, (LOG_2PI + nodes**2) / 2, 0) + log_weights
         logs += jax.vmap(message._log_prob)(mean + spread * nodes)
         found = weighted_moments(jnp.asarray(nodes), jnp.exp(logs - peak(logs)))
         return Moments(found.log_mass + peak(logs)[0], mean + spread * found.mean, variance * found.variance)
@@ -110,7 +110,7 @@ class ExponentialLinearQuadratic(Distribution):
         b: Numbers = None,
         c: Numbers = None,
         d: Numbers = None,
-        method: Quadrature = AdaptiveQuadrature(),  # noqa: B008
+        method: Quadrature = AdaptiveQuadrature(),
         *,
         log_b: Numbers = None,
         stacked: bool = False,

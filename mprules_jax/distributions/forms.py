@@ -13,7 +13,7 @@ from .base import Distribution, batched
 from .cluster import FactorizedCluster
 from .dirichlet import DirichletCollection
 from .discrete import Discrete
-from .exponential_linear_quadratic import ExponentialLinearQuadratic
+from .exponential_linear_quadratic import ExponentialLinearQuadratic, reduced
 from .gamma import Gamma, GammaShapeRate, GammaShapeScale
 from .interop import adopt
 from .mv_normal import (
@@ -43,8 +43,8 @@ def convert(dist: Distribution, cls: type[Form]) -> Form:
     """`dist` as the class `cls` of the same family. An `ExponentialLinearQuadratic` becomes its moments."""
     source: Any = adopt(dist, "dist")
     family, names = _FORMS.get(cls, ((), ()))
-    if isinstance(source, ExponentialLinearQuadratic) and family is UnivariateNormal:
-        source = source.as_normal()
+    if family is UnivariateNormal:
+        source = reduced(source)
     if type(source) is cls:
         return source
     if cls is MvNormalMeanPrecisionRoot and isinstance(source, MultivariateNormal):

@@ -16,7 +16,7 @@ from .discrete import Categorical, Contingency
 from .interop import adopt
 from .mv_normal import MultivariateNormal, MvNormalMeanCovariance
 from .normal import NormalMeanVariance
-from .normal_algebra import Gaussian, from_moments
+from .normal_algebra import from_moments
 from .point_mass import PointMass
 from .residual_normal import MvNormalResidual
 
@@ -26,16 +26,16 @@ def marginalize(joint: Distribution, key: str, keep: str, sizes: Sequence[int] |
 
     A plain normal longer than its number of members needs their `sizes`. A member of size 1 is a scalar.
     """
-    joint, names, kept = adopt(joint, "joint"), members(key), members(keep)
-    if len(kept) > 1 or kept[0] not in names:
+    joint, names, kept = adopt(joint, "joint"), members(key), ",".join(members(keep))
+    if kept not in names:
         raise ValueError(f"`keep` must be one member of {key!r}; got {keep!r}.")
     if sizes is not None and len(sizes) != len(names):
         raise ValueError(f"`sizes` must have one entry for each member of {key!r}; got {sizes}.")
-    position = names.index(kept[0])
+    position = names.index(kept)
     if isinstance(joint, FactorizedCluster):
         for block_key, block in joint.blocks.items():
             inner = members(block_key)
-            if kept[0] in inner and set(inner) <= set(names):
+            if kept in inner and set(inner) <= set(names):
                 inner_sizes = sizes and [sizes[names.index(name)] for name in inner]
                 return marginalize(block, block_key, keep, inner_sizes)
         raise ValueError(f"The blocks {list(joint.blocks)} do not hold {keep!r} as a member of {key!r}.")
@@ -51,17 +51,13 @@ def marginalize(joint: Distribution, key: str, keep: str, sizes: Sequence[int] |
     raise ValueError(f"{joint!r} is not a joint of the {len(names)} members {key!r}.")
 
 
-def _normal_member(
-    joint: MultivariateNormal, key: str, position: int, sizes: Sequence[int] | None
-) -> Distribution:
+def _normal_member(joint: MultivariateNormal, key: str, position: int, sizes: Sequence[int] | None) -> Distribution:
     (length,), count = joint.event_shape, len(members(key))
     if isinstance(joint, MvNormalResidual) and count == 2 and sizes is None:
         sizes = joint.sizes
     sizes = [1] * count if sizes is None else sizes
     if sum(sizes) != length or min(sizes) < 1:
-        raise ValueError(
-            f"The joint of {key!r} has length {length}: pass `sizes=`, its members' lengths, to match."
-        )
+        raise ValueError(f"The joint of {key!r} has length {length}: pass `sizes=`, its members' lengths, to match.")
     start = sum(sizes[:position])
     if sizes[position] == 1:
         return NormalMeanVariance(joint.mean[..., start], joint.covariance[..., start, start])
@@ -84,14 +80,11 @@ def reorder(joint: Distribution, order: Sequence[int], sizes: Sequence[int]) -> 
     return MvNormalMeanCovariance(joint.mean[index], joint.covariance[np.ix_(index, index)])
 
 
-def pair_moments(
-    joint: MultivariateNormal, y_shape: tuple[int, ...] = ()
-) -> tuple[Gaussian, Gaussian, Array]:
-    """q(y), q(x) and Cov(y, x) of a single joint over (y, x). Beside a scalar y, an x of length 1 is a scalar."""
+def pair_moments(joint: MultivariateNormal) -> tuple[Any, Any, Array]:
+    """q(y), q(x) and Cov(y, x) of a single joint over a scalar y and x. An x of length 1 is a scalar."""
     mean, covariance = joint.mean, joint.covariance
-    y = slice(0, y_shape[0]) if y_shape else 0
-    x = slice(y_shape[0], None) if y_shape else 1 if len(mean) == 2 else slice(1, None)
-    return from_moments(mean[y], covariance[y, y]), from_moments(mean[x], covariance[x, x]), covariance[y, x]
+    x = 1 if len(mean) == 2 else slice(1, None)
+    return from_moments(mean[0], covariance[0, 0]), from_moments(mean[x], covariance[x, x]), covariance[0, x]
 
 
 def residual_moments(joint: MultivariateNormal, slope: Array) -> tuple[Array, Array]:
@@ -109,9 +102,7 @@ def residual_moments(joint: MultivariateNormal, slope: Array) -> tuple[Array, Ar
 def difference(first: Any, second: Any = None, shape: tuple[int, ...] = ()) -> tuple[Array, Array]:
     """The mean and covariance of y − x, from their joint alone or from q(y) and q(x). Both have `shape`."""
     if second is None:
-        return residual_moments(
-            first, jnp.eye(*shape, dtype=first.dtype) if shape else jnp.ones((), first.dtype)
-        )
+        return residual_moments(first, jnp.eye(*shape, dtype=first.dtype) if shape else jnp.ones((), first.dtype))
     return first.mean - second.mean, first.covariance + second.covariance
 
 

@@ -52,9 +52,7 @@ class MultivariateNormal(Normal):
         white = factor.whiten(gap)
         stray = jnp.abs(gap - dot(factor.lower, white)) > 1e-3 * jnp.sqrt(self.variance)
         degenerate = jnp.where(jnp.any(stray), -jnp.inf, jnp.inf)
-        return jnp.where(
-            jnp.all(factor.kept), constant - (factor.log_det + dot(white, white)) / 2, degenerate
-        )
+        return jnp.where(jnp.all(factor.kept), constant - (factor.log_det + dot(white, white)) / 2, degenerate)
 
     def _entropy(self) -> Array:
         factor = self._factor()
@@ -106,8 +104,7 @@ def _solve(normal: MultivariateNormal) -> Array:
 
 
 @batched
-def weighted_mean_of(normal: MultivariateNormal) -> Array:
-    """precision · mean."""
+def _times_mean(normal: MultivariateNormal) -> Array:
     return dot(normal.precision, normal.mean)
 
 
@@ -121,8 +118,15 @@ class MvNormalMeanCovariance(MultivariateNormal):
     def __init__(self, mean: Numbers, covariance: Numbers) -> None:
         self.mean, self.covariance = _checked(self, mean=mean, covariance=covariance)
 
-    precision = property(_inverse, doc="The inverse of the covariance.")
-    weighted_mean = property(_solve, doc="precision · mean.")
+    @property
+    def precision(self) -> Float[Array, "... d d"]:
+        """The inverse of the covariance."""
+        return _inverse(self)
+
+    @property
+    def weighted_mean(self) -> Float[Array, "... d"]:
+        """precision · mean."""
+        return _solve(self)
 
 
 class MvNormalMeanPrecision(MultivariateNormal):
@@ -134,8 +138,15 @@ class MvNormalMeanPrecision(MultivariateNormal):
     def __init__(self, mean: Numbers, precision: Numbers) -> None:
         self.mean, self.precision = _checked(self, mean=mean, precision=precision)
 
-    covariance = property(_inverse, doc="The inverse of the precision.")
-    weighted_mean = property(weighted_mean_of)
+    @property
+    def covariance(self) -> Float[Array, "... d d"]:
+        """The inverse of the precision."""
+        return _inverse(self)
+
+    @property
+    def weighted_mean(self) -> Float[Array, "... d"]:
+        """precision · mean."""
+        return _times_mean(self)
 
 
 class MvNormalWeightedMeanPrecision(MultivariateNormal):
@@ -147,8 +158,15 @@ class MvNormalWeightedMeanPrecision(MultivariateNormal):
     def __init__(self, weighted_mean: Numbers, precision: Numbers) -> None:
         self.weighted_mean, self.precision = _checked(self, weighted_mean=weighted_mean, precision=precision)
 
-    mean = property(_solve, doc="The mean, which is NaN if the precision is singular.")
-    covariance = property(_inverse, doc="The inverse of the precision.")
+    @property
+    def mean(self) -> Float[Array, "... d"]:
+        """The mean, which is NaN if the precision is singular."""
+        return _solve(self)
+
+    @property
+    def covariance(self) -> Float[Array, "... d d"]:
+        """The inverse of the precision."""
+        return _inverse(self)
 
     def _mode(self) -> Array:
         return self._factor().solve(self.weighted_mean)
@@ -178,8 +196,15 @@ class MvNormalMeanPrecisionRoot(MultivariateNormal):
         """root · rootᵀ."""
         return symmetrise(dot(self.root, self.root.T))
 
-    covariance = property(_inverse, doc="The inverse of the precision.")
-    weighted_mean = property(weighted_mean_of)
+    @property
+    def covariance(self) -> Float[Array, "... d d"]:
+        """The inverse of the precision."""
+        return _inverse(self)
+
+    @property
+    def weighted_mean(self) -> Float[Array, "... d"]:
+        """precision · mean."""
+        return _times_mean(self)
 
     def defect(self) -> str | None:
         return None

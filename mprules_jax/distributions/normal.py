@@ -72,9 +72,7 @@ def _checked(owner: UnivariateNormal, **values: Numbers) -> list[Array]:
     centre, spread = parameters(owner, **{name: (value, 0) for name, value in values.items()})
     centre_name, spread_name = values
     require(owner, centre_name, centre, np.isfinite, "finite")
-    require(
-        owner, spread_name, spread, non_negative, "finite and at least 0 (`flat_like` gives a flat message)"
-    )
+    require(owner, spread_name, spread, non_negative, "finite and at least 0 (`flat_like` gives a flat message)")
     return [centre, spread]
 
 

@@ -4,23 +4,13 @@ A point mass counts as a normal with variance 0, and a flat message as one with 
 converted to the form that cannot hold it.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from ..numerics.linalg import (
-    cholesky,
-    dot,
-    identity_like,
-    outer,
-    sandwich,
-    shrink,
-    solve,
-    stack_roots,
-    symmetrise,
-)
+from ..numerics.linalg import cholesky, dot, identity_like, outer, sandwich, shrink, solve, stack_roots, symmetrise
 from ..numerics.safe import positive_part, ratio, ratio_or_zero
 from .mv_normal import (
     MultivariateNormal,
@@ -51,7 +41,7 @@ def _from_precision(mean: Array, precision: Array) -> Normal:
     return (MvNormalMeanPrecision if mean.ndim else NormalMeanPrecision)(mean, precision)
 
 
-def in_precision_form(message: object) -> bool:
+def in_precision_form(message: object) -> TypeGuard[Normal]:
     """Whether `message` is a normal that stores a precision, and so may be flat."""
     return isinstance(message, Normal) and message.stores_precision
 
@@ -117,13 +107,9 @@ def multiply(first: Normal, second: Normal) -> Normal:
     if isinstance(first, _WEIGHTED):
         return from_natural(first.weighted_mean + second.weighted_mean, precision)
     if not first.event_shape:
-        return _from_precision(
-            ratio_or_zero(first.weighted_mean + second.weighted_mean, precision), precision
-        )
+        return _from_precision(ratio_or_zero(first.weighted_mean + second.weighted_mean, precision), precision)
     if isinstance(first, MvNormalMeanPrecisionRoot):
-        other = (
-            second.root if isinstance(second, MvNormalMeanPrecisionRoot) else cholesky(second.precision).lower
-        )
+        other = second.root if isinstance(second, MvNormalMeanPrecisionRoot) else cholesky(second.precision).lower
         factor = stack_roots(first.root, other)
         return MvNormalMeanPrecisionRoot(first.mean + factor.solve(second._score(first.mean)), factor.lower)
     return _from_precision(first.mean + cholesky(precision).solve(second._score(first.mean)), precision)
@@ -199,4 +185,5 @@ def linked_joint(y: Normal, x: Normal, noise: Array, slope: Array | None = None)
         towards_x = pull_back(y, slope, noise)
     change = update(noise, y)
     gain, leak = dot(change.keep, slope), dot(change.pull, slope)
-    return MvNormalResidual(multiply(x, towards_x), slope, gain, leak, change.offset, change.covariance)
+    fields = (multiply(x, towards_x), slope, gain, leak, change.offset, change.covariance)
+    return MvNormalResidual(*fields)  # pyright: ignore[reportCallIssue]

@@ -26,13 +26,7 @@ from .normal import Normal, NormalMeanVariance, NormalWeightedMeanPrecision, Uni
 from .normal_algebra import in_precision_form, log_overlap, multiply
 from .point_mass import PointMass
 
-_FAMILIES = (
-    UnivariateNormal | ExponentialLinearQuadratic,
-    MultivariateNormal,
-    Gamma,
-    Discrete,
-    DirichletCollection,
-)
+_FAMILIES = (UnivariateNormal | ExponentialLinearQuadratic, MultivariateNormal, Gamma, Discrete, DirichletCollection)
 
 
 def product(*factors: Distribution) -> Any:
@@ -95,22 +89,18 @@ def _product_with_evidence(factors: tuple[Distribution, ...]) -> tuple[Distribut
     return _broadcast(factors, with_evidence=True)
 
 
-def _broadcast(factors: tuple[Distribution, ...], with_evidence: bool) -> tuple[Distribution, Array]:
+def _broadcast(factors: Sequence[Distribution], with_evidence: bool) -> tuple[Distribution, Array]:
     spread = [factor for factor in factors if not isinstance(factor, PointMass)] or factors[:1]
     names = ", ".join(type(factor).__name__ for factor in factors)
     if len(spread) > 1 and not any(all(isinstance(f, family) for f in spread) for family in _FAMILIES):
         raise ValueError(f"A product needs factors of one family, about one variable; got {names}.")
     event = spread[0].event_shape
     shapes = [
-        f.event_shape[max(len(f.event_shape) - len(event), 0) :]
-        if isinstance(f, PointMass)
-        else f.event_shape
+        f.event_shape[max(len(f.event_shape) - len(event), 0) :] if isinstance(f, PointMass) else f.event_shape
         for f in factors
     ]
     if any(shape != event for shape in shapes):
-        raise ValueError(
-            f"A product needs factors of one shape; {names} have {[f.event_shape for f in factors]}."
-        )
+        raise ValueError(f"A product needs factors of one shape; {names} have {[f.event_shape for f in factors]}.")
     batches = [f.batch_shape + f.event_shape[: len(f.event_shape) - len(event)] for f in factors]
     return broadcast_call(lambda *single: _fold(single, with_evidence), unify(factors), batches)
 
@@ -121,7 +111,8 @@ def _fold(factors: Sequence[Any], with_evidence: bool) -> tuple[Distribution, Ar
         return _at_point(points, [factor for factor in factors if not isinstance(factor, PointMass)])
     walls = [factor for factor in factors if isinstance(factor, ExponentialLinearQuadratic)]
     plain = [factor for factor in factors if not isinstance(factor, ExponentialLinearQuadratic)]
-    result, evidence = plain[0] if plain else None, jnp.zeros((), factors[0].dtype)
+    result: Any = plain[0] if plain else None
+    evidence = jnp.zeros((), factors[0].dtype)
     for factor in plain[1:]:
         both = _multiply(result, factor)
         evidence += _log_overlap(result, factor, both) if with_evidence else 0
@@ -147,7 +138,7 @@ def _at_point(points: list[PointMass], others: list[Distribution]) -> tuple[Poin
     return PointMass(value), evidence
 
 
-def _multiply(a: Any, b: Any) -> Distribution:
+def _multiply(a: Any, b: Any) -> Any:
     if isinstance(a, Normal):
         return multiply(a, b)
     if isinstance(a, Discrete):
@@ -163,11 +154,7 @@ def _log_overlap(a: Any, b: Any, both: Any) -> Array:
     if isinstance(a, Discrete):
         return log_normalise(a.logits + b.logits)[1]
     # a(x) b(x) = evidence × both(x) at any x, and the terms are smallest where the mass is.
-    point = (
-        both.mean
-        if isinstance(both, DirichletCollection)
-        else both.shape / jnp.where(both.rate > 0, both.rate, 1)
-    )
+    point = both.mean if isinstance(both, DirichletCollection) else both.shape / jnp.where(both.rate > 0, both.rate, 1)
     point = jax.lax.stop_gradient(point)
     return a._log_prob(point) + b._log_prob(point) - both._log_prob(point)
 

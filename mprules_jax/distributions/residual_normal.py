@@ -64,18 +64,14 @@ class MvNormalResidual(MultivariateNormal):
         """The precision of both members."""
         given = self._given_x().precision
         gain = self.gain.reshape(len(given), -1)
-        return self._join_blocks(
-            given, -dot(given, gain), jnp.atleast_2d(self.x.precision) + sandwich(gain.T, given)
-        )
+        return self._join_blocks(given, -dot(given, gain), jnp.atleast_2d(self.x.precision) + sandwich(gain.T, given))
 
     @property
     @batched
     def weighted_mean(self) -> Float[Array, "... d"]:
         """precision · mean."""
         given = self._given_x().weighted_mean
-        return self._join(
-            given, jnp.atleast_1d(self.x.weighted_mean) - dot(given, self.gain.reshape(len(given), -1))
-        )
+        return self._join(given, jnp.atleast_1d(self.x.weighted_mean) - dot(given, self.gain.reshape(len(given), -1)))
 
     def defect(self) -> str | None:
         return self.x.defect()

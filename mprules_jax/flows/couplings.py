@@ -98,9 +98,7 @@ class ModuleCoupling(Coupling):
                 return leaf
             host = np.asarray(leaf)
             if eqx.is_inexact_array(leaf):
-                return _Weights(
-                    host.shape, float(host.mean()) if np.ptp(host) == 0 else 0.0, _deviation(host)
-                )
+                return _Weights(host.shape, float(host.mean()) if np.ptp(host) == 0 else 0.0, _deviation(host))
             return _Constant(host.shape, host.dtype, host.tobytes())
 
         leaves, structure = jax.tree.flatten(module)
@@ -125,10 +123,8 @@ class ModuleCoupling(Coupling):
         """Each array is redrawn at the scale at which the module had it. A constant one stays as it was."""
         arrays = [leaf for leaf in self.leaves if isinstance(leaf, _Weights)]
         sizes = [math.prod(leaf.shape) for leaf in arrays]
-        mean, deviation = np.repeat(
-            np.reshape([(w.mean, w.deviation) for w in arrays], (-1, 2)), sizes, axis=0
-        ).T
-        return mean + deviation * super().draw(key, block)
+        mean, deviation = np.repeat(np.reshape([(w.mean, w.deviation) for w in arrays], (-1, 2)), sizes, axis=0).T
+        return super().draw(key, block) * deviation + mean
 
 
 def _deviation(weights: np.ndarray) -> float:

@@ -27,12 +27,8 @@ class PermutationLayer:
 
     def __init__(self, indices: Sequence[int] | Any = None) -> None:
         order = None if indices is None else np.asarray(indices)
-        if order is not None and (
-            order.ndim != 1 or not np.array_equal(np.sort(order), np.arange(len(order)))
-        ):
-            raise ValueError(
-                f"`indices` must hold each of 0, …, d − 1 once, counting from 0; got {indices!r}."
-            )
+        if order is not None and (order.ndim != 1 or not np.array_equal(np.sort(order), np.arange(len(order)))):
+            raise ValueError(f"`indices` must hold each of 0, …, d − 1 once, counting from 0; got {indices!r}.")
         object.__setattr__(self, "indices", None if order is None else tuple(map(int, order)))
 
 
@@ -51,9 +47,7 @@ class AdditiveCouplingLayer:
     def __init__(self, f: Coupling | eqx.Module, partition_dim: int = 1, permute: bool = True) -> None:
         block = checked_size(partition_dim, "partition_dim")
         if not isinstance(f, Coupling | eqx.Module) or not callable(f):
-            raise ValueError(
-                f"`f` must be PlanarFlow(), RadialFlow() or a callable equinox module; got {f!r}."
-            )
+            raise ValueError(f"`f` must be PlanarFlow(), RadialFlow() or a callable equinox module; got {f!r}.")
         coupling = f if isinstance(f, Coupling) else _checked_module(ModuleCoupling.of(f), block)
         for name, value in (("f", coupling), ("partition_dim", block), ("permute", permute)):
             object.__setattr__(self, name, value)

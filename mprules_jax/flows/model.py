@@ -41,9 +41,7 @@ class FlowModel:
         declared: Any = layers
         if layers is None:
             if not isinstance(dim, Sequence) or not dim or not isinstance(dim[0], InputLayer):
-                raise ValueError(
-                    "Write FlowModel(dim, layers), or FlowModel(layers) with InputLayer(dim) first."
-                )
+                raise ValueError("Write FlowModel(dim, layers), or FlowModel(layers) with InputLayer(dim) first.")
             dim, declared = dim[0].dim, dim[1:]
         object.__setattr__(self, "dim", checked_size(dim, "dim"))
         declared = [declared] if isinstance(declared, Layer) else declared
@@ -59,21 +57,15 @@ class FlowModel:
             plain = AdditiveCouplingLayer(layer.f, layer.partition_dim, permute=False)
             return [plain, *(self._resolve(PermutationLayer(), index, key) if layer.permute else [])]
         if not isinstance(layer, PermutationLayer):
-            raise ValueError(
-                f"Layer {index} must be an AdditiveCouplingLayer or a PermutationLayer; got {layer!r}."
-            )
+            raise ValueError(f"Layer {index} must be an AdditiveCouplingLayer or a PermutationLayer; got {layer!r}.")
         if layer.indices is not None:
             if len(layer.indices) != self.dim:
-                raise ValueError(
-                    f"Layer {index} permutes {len(layer.indices)} entries, but dim is {self.dim}."
-                )
+                raise ValueError(f"Layer {index} permutes {len(layer.indices)} entries, but dim is {self.dim}.")
             return [layer]
         if key is None:
             return [PermutationLayer(np.arange(self.dim)[::-1])]
         with jax.ensure_compile_time_eval():
-            return [
-                PermutationLayer(jax.random.permutation(jax.random.fold_in(as_key(key), index), self.dim))
-            ]
+            return [PermutationLayer(jax.random.permutation(jax.random.fold_in(as_key(key), index), self.dim))]
 
     @property
     def nr_params(self) -> int:
@@ -87,31 +79,21 @@ class FlowModel:
     @property
     def _stages(self) -> list[Stage]:
         identity = tuple(range(self.dim))
-        stages = (
-            []
-            if self.layers and isinstance(self.layers[0], AdditiveCouplingLayer)
-            else [Stage(None, identity)]
-        )
+        stages = [] if self.layers and isinstance(self.layers[0], AdditiveCouplingLayer) else [Stage(None, identity)]
         for layer in self.layers:
             if isinstance(layer, AdditiveCouplingLayer):
                 stages.append(Stage(layer, identity))
             else:
-                stages[-1] = stages[-1]._replace(
-                    order=tuple(stages[-1].order[i] for i in layer.indices or ())
-                )
+                stages[-1] = stages[-1]._replace(order=tuple(stages[-1].order[i] for i in layer.indices or ()))
         return stages
 
-    def compile(
-        self, params: Numbers = None, *, key: PRNGKeyArray | int | None = None
-    ) -> "CompiledFlowModel":
+    def compile(self, params: Numbers = None, *, key: PRNGKeyArray | int | None = None) -> "CompiledFlowModel":
         """The flow with the flat `params`, which may be traced; or with random ones from `key`."""
         if (params is None) == (key is None):
             raise ValueError(f"`compile` takes either {self.nr_params} parameters or `key=`.")
         flat = as_float(params, "params") if key is None else _draw(self, as_key(key))
         if flat.shape != (self.nr_params,):
-            raise ValueError(
-                f"`params` must be a flat vector of length {self.nr_params}; got shape {flat.shape}."
-            )
+            raise ValueError(f"`params` must be a flat vector of length {self.nr_params}; got shape {flat.shape}.")
         require(self, "params", flat, np.isfinite, "finite")
         return CompiledFlowModel(flat, self)
 
@@ -124,12 +106,8 @@ def _draw(model: FlowModel, key: PRNGKeyArray) -> Array:
     # One draw for each kind of layer, so that compile time does not grow with depth.
     layers, rows = model._couplings, {}
     for kind, layer in enumerate(dict.fromkeys(layers)):
-        keys = jax.random.split(
-            jax.random.fold_in(key, kind), (layers.count(layer), layer.params_shape(model.dim)[0])
-        )
-        rows[layer] = iter(
-            jax.vmap(jax.vmap(functools.partial(layer.f.draw, block=layer.partition_dim)))(keys)
-        )
+        keys = jax.random.split(jax.random.fold_in(key, kind), (layers.count(layer), layer.params_shape(model.dim)[0]))
+        rows[layer] = iter(jax.vmap(jax.vmap(functools.partial(layer.f.draw, block=layer.partition_dim)))(keys))
     return jnp.concatenate([jnp.zeros(0), *(next(rows[layer]).ravel() for layer in layers)])
 
 

@@ -44,7 +44,7 @@ def run(stages: Sequence[Stage], backward: bool, params: Float[Array, " n"], *ar
     orders = np.array([np.argsort(stage.order) if backward else stage.order for stage in stages], np.int32)
     steps = [functools.partial(_undo if backward else _apply, kind) for kind in kinds]
 
-    def step(points: Points, stage: tuple[Array, Array, Array]) -> tuple[Points, None]:
+    def step(points: Points, stage: Any) -> tuple[Points, None]:
         return lax.switch(stage[0], steps, stage[1], stage[2], points), None
 
     table = (np.array([kinds.index(stage.coupling) for stage in stages], np.int32), jnp.stack(rows), orders)
@@ -52,9 +52,7 @@ def run(stages: Sequence[Stage], backward: bool, params: Float[Array, " n"], *ar
 
 
 def _take(array: Array, index: Array, axis: int = 0) -> Array:
-    return array.at[(slice(None),) * axis + (index,)].get(
-        mode="promise_in_bounds", wrap_negative_indices=False
-    )
+    return array.at[(slice(None),) * axis + (index,)].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _permute(order: Array, points: Points) -> Points:
@@ -80,17 +78,11 @@ def _slopes(layer: AdditiveCouplingLayer, params: Array, x: Array) -> Float[Arra
     return jax.vmap(_per_lane(jax.jacfwd(layer.f, 1)))(params, _blocks(layer, x)[:-1])
 
 
-def _bend(
-    layer: AdditiveCouplingLayer, params: Array, x: Array, covariance: Array
-) -> Float[Array, "d lanes"]:
+def _bend(layer: AdditiveCouplingLayer, params: Array, x: Array, covariance: Array) -> Float[Array, "d lanes"]:
     """What the couplings' second derivatives add to the shift. They see only the diagonal blocks."""
     index = np.arange(len(x)).reshape(-1, layer.partition_dim)[:-1]
-    bend = _per_lane(
-        lambda own, block, spread: curvature_shift(functools.partial(layer.f, own), block, spread)
-    )
-    return _lowered(
-        jax.vmap(bend)(params, _blocks(layer, x)[:-1], covariance[index[:, :, None], index[:, None]])
-    )
+    bend = _per_lane(lambda own, block, spread: curvature_shift(functools.partial(layer.f, own), block, spread))
+    return _lowered(jax.vmap(bend)(params, _blocks(layer, x)[:-1], covariance[index[:, :, None], index[:, None]]))
 
 
 def _lowered(blocks: Array) -> Array:
@@ -128,9 +120,7 @@ def _apply(layer: AdditiveCouplingLayer | None, row: Array, order: Array, points
         return Points(y)
     slopes = _slopes(layer, params, x)
     if shift is not None:
-        shift = _mix(slopes, order, shift[:, None], 0)[:, 0] + _take(
-            _bend(layer, params, x, covariance), order
-        )
+        shift = _mix(slopes, order, shift[:, None], 0)[:, 0] + _take(_bend(layer, params, x, covariance), order)
     return Points(y, _mix(slopes, order, _mix(slopes, order, covariance, 0), 1), shift)
 
 

@@ -37,18 +37,14 @@ def minimise(
     trace = jnp.zeros(checked_size(max_iterations, "max_iterations"), float_type(jax.tree.leaves(state)))
     start = Run(state, trace, jnp.zeros((), int), jnp.array(False))
     run = lax.while_loop(lambda run: (run.iterations < max_iterations) & ~run.converged, iterate, start)
-    return run._replace(
-        free_energy=run.free_energy[jnp.minimum(jnp.arange(max_iterations), run.iterations - 1)]
-    )
+    return run._replace(free_energy=run.free_energy[jnp.minimum(jnp.arange(max_iterations), run.iterations - 1)])
 
 
 class _Bar:
     current: Any = None
 
     @classmethod
-    def advance(
-        cls, iteration: np.ndarray, total: np.ndarray, energy: np.ndarray, converged: np.ndarray
-    ) -> None:
+    def advance(cls, iteration: np.ndarray, total: np.ndarray, energy: np.ndarray, converged: np.ndarray) -> None:
         from tqdm.auto import tqdm
 
         if cls.current is None or int(iteration) == 0:

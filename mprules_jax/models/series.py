@@ -13,12 +13,7 @@ from ..numerics.arrays import Numbers, as_float, host_floats, is_concrete
 
 def padded(data: Numbers, name: str) -> tuple[Array, Array | None]:
     """`data` as an array. A list of sequences of different lengths is padded with NaN, and gives its lengths."""
-    if (
-        isinstance(data, list | tuple)
-        and data
-        and hasattr(data[0], "__len__")
-        and getattr(data[0], "ndim", 1)
-    ):
+    if isinstance(data, list | tuple) and data and hasattr(data[0], "__len__") and getattr(data[0], "ndim", 1):
         lengths = [len(item) if hasattr(item, "__len__") else 0 for item in data]
         if len(set(lengths)) > 1:
             # On the host where possible, since JAX would compile a kernel for each length.
@@ -27,9 +22,7 @@ def padded(data: Numbers, name: str) -> tuple[Array, Array | None]:
             if len({row.shape[1:] for row in rows}) > 1 or any(row.ndim == 0 for row in rows):
                 raise ValueError(f"The sequences in `{name}` may differ only in length.")
             others = [(0, 0)] * (rows[0].ndim - 1)
-            rows = [
-                xp.pad(row, [(0, max(lengths) - len(row)), *others], constant_values=np.nan) for row in rows
-            ]
+            rows = [xp.pad(row, [(0, max(lengths) - len(row)), *others], constant_values=np.nan) for row in rows]
             return as_float(xp.stack(rows), name), jnp.asarray(lengths)
     return as_float(data, name), None
 

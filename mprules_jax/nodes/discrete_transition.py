@@ -34,12 +34,8 @@ Beliefs = Mapping[tuple[str, ...], Belief]
 LOG_FLOOR = math.log(1e-12)
 """Stands for the logarithm of a known tensor's exact zeros in E[log A]."""
 
-_ONE_HOT = (
-    "a one-hot vector: PointMass.category(index, size) for an observation, Categorical(...) for probabilities"
-)
-_category = observed(
-    lambda v: (np.abs(v * (1 - v)) < 1e-4).all(-1) & (np.abs(v.sum(-1) - 1) < 1e-3), _ONE_HOT
-)
+_ONE_HOT = "a one-hot vector: PointMass.category(index, size) for an observation, Categorical(...) for probabilities"
+_category = observed(lambda v: (np.abs(v * (1 - v)) < 1e-4).all(-1) & (np.abs(v.sum(-1) - 1) < 1e-3), _ONE_HOT)
 
 
 def _stochastic(a: Distribution) -> str | None:
@@ -82,9 +78,7 @@ def _check_shapes(beliefs: Beliefs, a: Tensor | None = None, target: tuple[str, 
             )
 
 
-def _potential(
-    m: Beliefs, a: Tensor, q: Beliefs, target: tuple[str, ...] = ()
-) -> tuple[Array, Axes, dict[int, Array]]:
+def _potential(m: Beliefs, a: Tensor, q: Beliefs, target: tuple[str, ...] = ()) -> tuple[Array, Axes, dict[int, Array]]:
     """⟨log A⟩ under the marginals, the axes that it has left, and the log messages along them."""
     inputs = {**m, **q}
     _check_shapes(inputs, a, target)
@@ -117,9 +111,7 @@ def _to_category(m: Beliefs, a: Tensor, q: Beliefs, target: tuple[str]) -> Discr
 def _cluster(m: Beliefs, a: Tensor, q: Beliefs, target: tuple[str, ...]) -> Discrete:
     """exp⟨log A⟩ Π m, summed over any messages from outside the cluster."""
     if "a" in target:
-        raise RuleInputError(
-            'DiscreteTransition: the marginal of "a" is the product of its prior and its message.'
-        )
+        raise RuleInputError('DiscreteTransition: the marginal of "a" is the product of its prior and its message.')
     logs, axes, messages = _potential(m, a, q)
     own = [messages.pop(axis) for axis in _axes(target)]
     logs = log_contract(logs, axes, messages)

@@ -50,9 +50,7 @@ def _has_mean_inverse(variance: Distribution) -> str | None:
 
 
 def _sides(ndim: int) -> list[Interface]:
-    return [
-        Interface(name, aliases, (ndim,), (has_moments,)) for name, aliases in (("out", ()), ("mean", ("μ",)))
-    ]
+    return [Interface(name, aliases, (ndim,), (has_moments,)) for name, aliases in (("out", ()), ("mean", ("μ",)))]
 
 
 _variance_checks = (observed(non_negative, "at least 0"), _has_mean_inverse)
@@ -72,11 +70,7 @@ def _declare_rules(cls: type, name: str, noise_family: Any, family: Any) -> None
             _check_sizes(spread, sides)
         if name == "precision":
             return ratio(1.0, spread.mean)
-        return (
-            ratio(jnp.maximum(spread.shape - 1, 0), spread.rate)
-            if isinstance(spread, Gamma)
-            else spread.value
-        )
+        return ratio(jnp.maximum(spread.shape - 1, 0), spread.rate) if isinstance(spread, Gamma) else spread.value
 
     @message_rule(cls, "out", m={"mean": message}, q=noise)
     @message_rule(cls, "mean", m={"out": message}, q=noise)

@@ -28,15 +28,7 @@ from ..distributions import (
 )
 from ..distributions.checks import positive
 from ..distributions.joints import pair_moments, residual_moments
-from ..distributions.normal_algebra import (
-    Gaussian,
-    from_natural,
-    linked_joint,
-    multiply,
-    natural,
-    project,
-    pull_back,
-)
+from ..distributions.normal_algebra import Gaussian, from_natural, linked_joint, multiply, natural, project, pull_back
 from ..numerics.arrays import align
 from ..numerics.linalg import dot, einsum, outer, symmetrise
 from ..numerics.safe import LOG_2PI, positive_part, ratio
@@ -107,9 +99,7 @@ def _to_y(theta: Gaussian, x: Gaussian, gamma: Positive) -> Normal:
 def _to_y_structured(x: Gaussian, theta: Gaussian, gamma: Positive) -> Normal:
     """∫ m(x) exp(−⟨γ⟩ xᵀ Cov(θ) x / 2) N(y | ⟨θ⟩ᵀx, 1/⟨γ⟩) dx."""
     _check_lengths(theta, x)
-    return project(
-        x if isinstance(x, PointMass) else _doubted(x, theta, gamma), theta.mean, ratio(1.0, gamma.mean)
-    )
+    return project(x if isinstance(x, PointMass) else _doubted(x, theta, gamma), theta.mean, ratio(1.0, gamma.mean))
 
 
 @message_rule(SoftDot, "x", m={"y": Scalar}, q={"theta": Gaussian, "gamma": Positive})
@@ -134,9 +124,7 @@ def _to_factor_plate(plate: Plate, y: Scalar, other: Gaussian, gamma: Positive) 
     precision = symmetrise(dot(weighted.T, means))
     if isinstance(other, Normal):
         covariance = other.covariance
-        precision += (
-            einsum("n,n...->...", weights, covariance) if plate.varies(other) else weights.sum() * covariance
-        )
+        precision += einsum("n,n...->...", weights, covariance) if plate.varies(other) else weights.sum() * covariance
     return from_natural(dot(jnp.broadcast_to(y.mean, weights.shape), weighted), precision)
 
 
@@ -155,9 +143,7 @@ def _to_gamma(theta: Gaussian, *pair: Any) -> GammaShapeRate:
     return GammaShapeRate(1.5, _squared_error(theta, *pair) / 2)
 
 
-@marginal_rule(
-    SoftDot, "y,x", m={"y": UnivariateNormal, "x": Normal}, q={"theta": Gaussian, "gamma": Positive}
-)
+@marginal_rule(SoftDot, "y,x", m={"y": UnivariateNormal, "x": Normal}, q={"theta": Gaussian, "gamma": Positive})
 def _joint(y: UnivariateNormal, x: Normal, theta: Gaussian, gamma: Positive) -> MultivariateNormal:
     """m(y) m(x) exp(−⟨γ⟩ xᵀ Cov(θ) x / 2) N(y | ⟨θ⟩ᵀx, 1/⟨γ⟩)."""
     _check_lengths(theta, x)

@@ -19,7 +19,7 @@ def is_concrete(tree: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def evaluate_now(function: Callable[..., Tree], *args: Any) -> Tree:
+def evaluate_now(function: Callable[..., Any], *args: Any) -> Any:
     """Call `function` so that constants stay concrete under `jit`, where checks can still see them."""
     if not is_concrete(args):
         return function(*args)
@@ -38,7 +38,7 @@ def as_float(value: Numbers, name: str) -> Float[Array, "..."]:
     if isinstance(value, list | tuple) and not is_concrete(value):
         return as_float(jnp.asarray(value), name)
     # A Python number stays weakly typed, so that it never promotes float32 to float64.
-    if type(value) in (int, float, bool) and jax.config.read("jax_enable_x64"):
+    if isinstance(value, int | float) and not isinstance(value, np.generic) and jax.enable_x64.value:
         return evaluate_now(jnp.asarray, float(value))
     return evaluate_now(jnp.asarray, host_floats(value, name))
 

@@ -48,9 +48,7 @@ def broadcast_call(function: Callable[..., Any], args: Sequence[Any], shapes: Se
     return function(*map(squeeze, args, shapes))
 
 
-def blocked_scan(
-    step: Callable[[Any, Any], tuple[Any, Any]], start: Any, inputs: Any, reverse: bool = False
-) -> Any:
+def blocked_scan(step: Callable[[Any, Any], tuple[Any, Any]], start: Any, inputs: Any, reverse: bool = False) -> Any:
     """The outputs of `lax.scan`, a block of steps at a time: XLA makes one CPU kernel only of a loop with small buffers."""
     length = len(jax.tree.leaves(inputs)[0])
     size = scan_block(length)

@@ -16,9 +16,7 @@ from .tuning import LOG_DOMAIN_ENTRIES
 Axes = tuple[int, ...]
 
 
-def contract(
-    tensor: Array, axes: Axes, factors: Mapping[Axes, Array], keep: Sequence[int]
-) -> Float[Array, "..."]:
+def contract(tensor: Array, axes: Axes, factors: Mapping[Axes, Array], keep: Sequence[int]) -> Float[Array, "..."]:
     """Σ tensor × Π factors over all but the axes `keep`. `axes` and the keys of `factors` number the axes."""
     operands = [item for covered, factor in factors.items() for item in (factor, covered)]
     return einsum(*operands, tensor, axes, keep) if factors else tensor
@@ -52,9 +50,7 @@ def log_contract(log_tensor: Array, axes: Axes, log_vectors: Mapping[int, Array]
         return safe_log(contract(jnp.exp(log_tensor), axes, factors, keep))
 
     shifted, log_vectors = log_tensor - shift, dict(log_vectors)
-    return shift + branch(
-        _cannot_underflow(shifted, list(log_vectors.values())), scaled, in_logs, shifted, log_vectors
-    )
+    return shift + branch(_cannot_underflow(shifted, list(log_vectors.values())), scaled, in_logs, shifted, log_vectors)
 
 
 def _cannot_underflow(log_tensor: Array, log_vectors: Sequence[Array]) -> Array:

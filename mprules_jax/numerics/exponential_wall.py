@@ -156,9 +156,7 @@ def _mode(density: WalledDensity) -> Array:
         inside = (low <= x + newton) & (x + newton <= high)
         stride = jnp.where(count == 0, reach, stride)
         trusted = inside & (jnp.abs(newton) <= jnp.minimum(stride, previous / 2))
-        blind = jnp.where(
-            jnp.isfinite(high - low), (low + high) / 2 - x, jnp.where(gradient > 0, stride, -stride)
-        )
+        blind = jnp.where(jnp.isfinite(high - low), (low + high) / 2 - x, jnp.where(gradient > 0, stride, -stride))
         step = jnp.where(close | trusted, newton, blind)
         done = close | ~(jnp.abs(step) > eps * jnp.abs(x))
         return x + step, low, high, jnp.where(trusted, stride, 2 * stride), jnp.abs(newton), done, count + 1

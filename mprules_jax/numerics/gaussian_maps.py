@@ -38,9 +38,7 @@ def taylor(function: Map, mean: Array, covariance: Array, beta: float | None) ->
     return with_curvature(function(mean), sandwich(slope, covariance), slope, shift, beta)
 
 
-def with_curvature(
-    image: Array, covariance: Array, slope: Array, shift: Array | None, beta: float | None
-) -> Affine:
+def with_curvature(image: Array, covariance: Array, slope: Array, shift: Array | None, beta: float | None) -> Affine:
     """A linearisation with the shift δ added to its mean, and β δ δᵀ to its covariance."""
     if shift is None or beta is None:
         return Affine(image, covariance, slope, jnp.zeros_like(covariance))
@@ -48,9 +46,7 @@ def with_curvature(
     return Affine(image + shift, covariance + leftover, slope, leftover)
 
 
-def sigma_points(
-    function: Map, mean: Array, covariance: Array, alpha: float, beta: float, kappa: float
-) -> Affine:
+def sigma_points(function: Map, mean: Array, covariance: Array, alpha: float, beta: float, kappa: float) -> Affine:
     """The unscented transform, summed as differences from f(mean) so that no large weights cancel."""
     reach = alpha * (len(mean) + kappa) ** 0.5
     root, centre = symmetric_root(covariance), function(mean)
@@ -65,9 +61,7 @@ def sigma_points(
         first, second = (jax.jvp(function, (mean + node * step,), (step,))[1] for node in nodes)
         integral = (first + second) / 2
         scale = jnp.max(jnp.abs(lax.stop_gradient(jnp.stack([centre, mean]))))
-        return jnp.where(
-            jnp.abs(direct - integral) <= 16 * float(jnp.finfo(mean.dtype).eps) * scale, integral, direct
-        )
+        return jnp.where(jnp.abs(direct - integral) <= 16 * float(jnp.finfo(mean.dtype).eps) * scale, integral, direct)
 
     ahead, behind = jnp.split(jax.vmap(change)(reach * jnp.vstack([root, -root])), 2)
     odd, even = (ahead - behind) / (2 * reach), (ahead + behind) / (2 * reach)

@@ -34,13 +34,9 @@ def in_blocks(
     @mappable.def_vmap
     def _(size: int, batched: Sequence[Any], shared: Any, *own: Any) -> tuple[Any, Any]:
         if any(jax.tree.leaves(batched[0])) or size == 0:
-            result = jax.vmap(single, jax.tree.map(lambda flag: 0 if flag else None, tuple(batched)))(
-                shared, *own
-            )
+            result = jax.vmap(single, jax.tree.map(lambda flag: 0 if flag else None, tuple(batched)))(shared, *own)
         else:
-            full = jax.tree.map(
-                lambda a, flag: a if flag else lax.broadcast(a, (size,)), own, tuple(batched[1:])
-            )
+            full = jax.tree.map(lambda a, flag: a if flag else lax.broadcast(a, (size,)), own, tuple(batched[1:]))
             result = _by_blocks(functools.partial(many, shared), full, size, min(size, block(size)))
         return result, jax.tree.map(lambda _: True, result)
 
@@ -56,13 +52,9 @@ def _by_blocks(many: Callable[..., Any], own: Any, size: int, count: int) -> Any
 
     def write(index: Array, done: Any) -> Any:
         start = jnp.minimum(index * count, size - count)  # the last block overlaps the one before
-        return jax.tree.map(
-            lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, 0), done, block(start)
-        )
+        return jax.tree.map(lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, 0), done, block(start))
 
-    empty = jax.tree.map(
-        lambda leaf: lax.empty((size, *leaf.shape[1:]), leaf.dtype), jax.eval_shape(block, 0)
-    )
+    empty = jax.tree.map(lambda leaf: lax.empty((size, *leaf.shape[1:]), leaf.dtype), jax.eval_shape(block, 0))
     return lax.fori_loop(0, -(-size // count), write, empty)
 
 
@@ -70,17 +62,13 @@ def in_lanes(kernel: Callable[..., Any], shared: Any, *arrays: Array) -> Any:
     """`kernel(shared, *arrays)` for one problem, where the kernel takes and gives a trailing axis of lanes."""
 
     def single(shared: Any, *arrays: Array) -> Any:
-        return jax.tree.map(
-            lambda leaf: leaf[..., 0], kernel(shared, *(array[..., None] for array in arrays))
-        )
+        return jax.tree.map(lambda leaf: leaf[..., 0], kernel(shared, *(array[..., None] for array in arrays)))
 
     def many(shared: Any, *arrays: Array) -> Any:
         result = kernel(shared, *(_transposed(array, 1) for array in arrays))
         return jax.tree.map(lambda leaf: _transposed(leaf, -1), result)
 
-    return in_blocks(
-        single, many, functools.partial(lane_count, sum(array.size for array in arrays)), shared, *arrays
-    )
+    return in_blocks(single, many, functools.partial(lane_count, sum(array.size for array in arrays)), shared, *arrays)
 
 
 def _transposed(array: Array, split: int) -> Array:

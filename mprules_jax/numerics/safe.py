@@ -77,8 +77,9 @@ def log_normalise(logs: Array, axis: Axes = None) -> tuple[Float[Array, "..."], 
     return normalised, jnp.squeeze(log_total + shift, axis)
 
 
-def add_compensated(total: Array, lost: Array, term: Array) -> tuple[Array, Array]:
-    """One step of Kahan's summation: the new total, and what rounding took from it."""
+def add_compensated(running: Sequence[Array] | Array, term: Array) -> tuple[Array, Array]:
+    """One step of Kahan's summation: `running` and the result are a total, and what rounding took from it."""
+    total, lost = running
     term = term + lost
     new = total + term
     return new, term - (new - total)

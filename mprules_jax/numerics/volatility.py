@@ -57,9 +57,7 @@ def attribute_error(error: Array, known: Array, centre: Array, spread: Array) ->
     last = _any_rule if on_accelerator() else with_shortcut(_any_rule, sequential_vmap(_own_rule))
     needed = sum((~all_in_batch(_suits(rule, *args))).astype(jnp.int32) for rule in (_FEW, _MANY))
     return lax.switch(
-        needed,
-        [functools.partial(_hermite, _FEW), jax.checkpoint(_either_hermite), jax.checkpoint(last)],
-        *args,
+        needed, [functools.partial(_hermite, _FEW), jax.checkpoint(_either_hermite), jax.checkpoint(last)], *args
     )
 
 
@@ -75,9 +73,7 @@ def _any_rule(*args: Array) -> Attribution:
     return _where_suited(_MANY, _either_hermite, _anywhere(*args), args)
 
 
-def _where_suited(
-    rule: _Rule, method: Callable[..., Attribution], otherwise: Attribution, args: Any
-) -> Attribution:
+def _where_suited(rule: _Rule, method: Callable[..., Attribution], otherwise: Attribution, args: Any) -> Attribution:
     suited = _suits(rule, *args)
     found = method(*(jnp.where(suited, arg, 0.5) for arg in args))
     return jax.tree.map(functools.partial(jnp.where, suited), found, otherwise)
@@ -139,9 +135,7 @@ def _log_density(
     log_surprise = 2 * safe_log(jnp.abs(error)) - log_total
     up, down = jnp.where(rise > 0, rise, 0), jnp.where(rise > 0, 0, rise)
     # The cap is far out in the tail, and keeps the exponentials and their derivatives finite.
-    relief = jnp.exp(jnp.minimum(log_surprise + log_noise + up - log_totals, 60)) * (
-        jnp.expm1(down) - jnp.expm1(-up)
-    )
+    relief = jnp.exp(jnp.minimum(log_surprise + log_noise + up - log_totals, 60)) * (jnp.expm1(down) - jnp.expm1(-up))
     level = -(origin**2 + log_total + jnp.exp(jnp.minimum(log_surprise, 60))) / 2
     change = (relief - step * (2 * origin + step) - (log_totals - log_total)) / 2
     return level, change, log_noise + rise - log_totals, log_known - log_totals
@@ -159,9 +153,7 @@ def _anywhere(error: Array, known: Array, centre: Array, spread: Array) -> Attri
     _, share, share_variance = weighted_moments(jnp.exp(log_share), weights)
     _, rest, rest_variance = weighted_moments(jnp.exp(log_rest), weights)
     smaller = jnp.where(share < rest, share_variance, rest_variance)
-    return Attribution(
-        log_mass + level + shift - LOG_2PI, sign * (middle + mean), variance, share, rest, smaller
-    )
+    return Attribution(log_mass + level + shift - LOG_2PI, sign * (middle + mean), variance, share, rest, smaller)
 
 
 def _locate_mass(error: Array, known: Array, centre: Array, spread: Array) -> tuple[Array, Array, Array]:

@@ -71,9 +71,7 @@ def filter(
     """
     parameters = as_parameters(kappa, omega, top_variance, noise_variance)
     return raise_faults(
-        *_compiled(
-            filter_series, parameters, as_data(observations, initial, dt), checked_algorithm(algorithm)
-        )
+        *_compiled(filter_series, parameters, as_data(observations, initial, dt), checked_algorithm(algorithm))
     )
 
 
@@ -94,9 +92,7 @@ def smooth(
     """
     parameters = as_parameters(kappa, omega, top_variance, noise_variance)
     return raise_faults(
-        *_compiled(
-            _smooth_series, parameters, as_data(observations, initial, dt), checked_algorithm(algorithm)
-        )
+        *_compiled(_smooth_series, parameters, as_data(observations, initial, dt), checked_algorithm(algorithm))
     )
 
 
@@ -115,9 +111,7 @@ def as_data(observations: Numbers, initial: Any, dt: Numbers) -> Data:
     if y.ndim not in (1, 2) or y.size == 0:
         raise ValueError(f"`observations` must be (T,) or (B, T), and not empty; got shape {y.shape}.")
     if dt is not None and dt.shape not in ((), y.shape[-1:], y.shape):
-        raise ValueError(
-            f"`dt` must be one number, or one for each of the {y.shape[-1]} steps; got shape {dt.shape}."
-        )
+        raise ValueError(f"`dt` must be one number, or one for each of the {y.shape[-1]} steps; got shape {dt.shape}.")
     return Data(y, None if initial is None else as_levels(initial), dt)
 
 
@@ -144,15 +138,11 @@ def each_series(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _compiled(
-    job: Callable[..., Result], parameters: Parameters, data: Data, algorithm: Any
-) -> tuple[Result, Faults]:
+def _compiled(job: Callable[..., Result], parameters: Parameters, data: Data, algorithm: Any) -> tuple[Result, Faults]:
     return each_series(job, *unify((parameters, data)), algorithm)
 
 
-def filter_series(
-    algorithm: Any, parameters: Parameters, levels: Levels, y: Array, dt: Array | None
-) -> Result:
+def filter_series(algorithm: Any, parameters: Parameters, levels: Levels, y: Array, dt: Array | None) -> Result:
     """The filter on one series."""
 
     def step(levels: Levels, inputs: tuple[Array, Array | None]) -> tuple[Levels, Any]:
@@ -163,9 +153,7 @@ def filter_series(
     return Result(levels, -jnp.sum(surprise), predictions, surprise)
 
 
-def _smooth_series(
-    algorithm: Any, parameters: Parameters, levels: Levels, y: Array, dt: Array | None
-) -> Result:
+def _smooth_series(algorithm: Any, parameters: Parameters, levels: Levels, y: Array, dt: Array | None) -> Result:
     filtered = filter_series(algorithm, parameters, levels, y, dt)
 
     def step(later: Levels, inputs: tuple[Levels, Array, Array | None]) -> tuple[Levels, Levels]:
@@ -183,13 +171,9 @@ def _smooth_series(
                 )
             change = update(level.variance, NormalMeanVariance(later[link].mean, noise))
             variance = change.covariance + change.pull**2 * later[link].variance
-            smoothed.append(
-                NormalMeanVariance(level.mean + change.pull * (later[link].mean - level.mean), variance)
-            )
+            smoothed.append(NormalMeanVariance(level.mean + change.pull * (later[link].mean - level.mean), variance))
         return tuple(smoothed), tuple(smoothed)
 
     earlier, last = (jax.tree.map(lambda leaf, at=at: leaf[at], filtered.levels) for at in (slice(-1), -1))
-    smoothed = blocked_scan(
-        step, last, (earlier, jnp.isnan(y[1:]), None if dt is None else dt[1:]), reverse=True
-    )
+    smoothed = blocked_scan(step, last, (earlier, jnp.isnan(y[1:]), None if dt is None else dt[1:]), reverse=True)
     return filtered._replace(levels=jax.tree.map(jnp.append, smoothed, last))

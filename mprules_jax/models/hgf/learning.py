@@ -72,9 +72,7 @@ def fit(
         raise ValueError(f"`learn` must name some of {Parameters._fields}; got {learn}.")
     values = zip((kappa, omega, top_variance, noise_variance), Parameters._fields, strict=True)
     start = [None if value is None else as_float(value, name) for value, name in values]
-    return raise_faults(
-        *_fit((start, as_data(observations, initial, dt)), tolerance, learn, max_iterations, progress)
-    )
+    return raise_faults(*_fit((start, as_data(observations, initial, dt)), tolerance, learn, max_iterations, progress))
 
 
 def _start(given: Sequence[Any], data: Data) -> Parameters:
@@ -96,15 +94,11 @@ def _fit(
     given, data = unify(floats)
     start = _start(given, data)
     start = shaped(start)[0] if start.kappa.ndim or start.omega.ndim else start
-    widths, unpack = ravel_pytree(
-        {name: jnp.full_like(getattr(start, name), _PRIOR_WIDTH[name]) for name in learn}
-    )
+    widths, unpack = ravel_pytree({name: jnp.full_like(getattr(start, name), _PRIOR_WIDTH[name]) for name in learn})
 
     def moved(offset: Array) -> Parameters:
         changes, old = unpack(offset), start._asdict()
-        return start._replace(
-            **{n: old[n] + c if n == "omega" else old[n] * jnp.exp(c) for n, c in changes.items()}
-        )
+        return start._replace(**{n: old[n] + c if n == "omega" else old[n] * jnp.exp(c) for n, c in changes.items()})
 
     def surprises(offset: Array) -> tuple[Array, Faults]:
         result, faults = each_series(filter_series, moved(offset), data, GCVMomentMatching())
@@ -115,9 +109,7 @@ def _fit(
         scores, values = jax.jacfwd(lambda at: (surprises(at)[0],) * 2, has_aux=True)(offset)
         gradient = jnp.sum(scores, 0) + offset / widths**2
         step = -cholesky(dot(scores.T, scores) + jnp.diag(widths**-2)).solve(gradient)
-        return jnp.sum(values) + penalty(offset), step * jnp.minimum(
-            1, _LONGEST_STEP / jnp.max(jnp.abs(step))
-        )
+        return jnp.sum(values) + penalty(offset), step * jnp.minimum(1, _LONGEST_STEP / jnp.max(jnp.abs(step)))
 
     def penalty(offset: Array) -> Array:
         return jnp.sum((offset / widths) ** 2) / 2
@@ -130,20 +122,14 @@ def _fit(
             return trial[0] + 1, candidate, *objective(candidate)
 
         first = (jnp.zeros_like(energy), *state)
-        trial = lax.while_loop(lambda trial: (trial[0] < _HALVINGS) & ~(trial[2] < energy), attempt, first)[
-            1:
-        ]
+        trial = lax.while_loop(lambda trial: (trial[0] < _HALVINGS) & ~(trial[2] < energy), attempt, first)[1:]
         state = jax.tree.map(functools.partial(jnp.where, trial[1] < energy), trial, state)
         return state, state[1]
 
     zero = jnp.zeros_like(widths)
-    run = minimise(
-        iterate, (zero, jnp.full_like(zero[0], jnp.inf), zero), max_iterations, tolerance, progress
-    )
+    run = minimise(iterate, (zero, jnp.full_like(zero[0], jnp.inf), zero), max_iterations, tolerance, progress)
     offset, energy, _ = run.state
     faults = surprises(zero)[1]
     for name in set(learn) - {"omega"}:
-        faults[f"`{name}` cannot be learned from a start of 0."] = ~positive(
-            jnp.abs(getattr(start, name))
-        ).all()
+        faults[f"`{name}` cannot be learned from a start of 0."] = ~positive(jnp.abs(getattr(start, name))).all()
     return Fit(*moved(offset), penalty(offset) - energy, *run[1:]), faults

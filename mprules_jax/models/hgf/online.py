@@ -43,9 +43,7 @@ class Report(NamedTuple):
     """−log p(y | earlier observations); 0 where y is missing."""
 
 
-def as_parameters(
-    kappa: Numbers, omega: Numbers, top_variance: Numbers, noise_variance: Numbers
-) -> Parameters:
+def as_parameters(kappa: Numbers, omega: Numbers, top_variance: Numbers, noise_variance: Numbers) -> Parameters:
     """The parameters as arrays."""
     return Parameters(*map(as_float, (kappa, omega, top_variance, noise_variance), Parameters._fields))
 
@@ -60,8 +58,7 @@ def shaped(given: Parameters) -> tuple[Parameters, Faults]:
             f"variances must be numbers; got the shapes {[value.shape for value in given]}. For a batch use jax.vmap."
         )
     faults = {
-        f"`{name}` must be finite.": ~jnp.isfinite(value).all()
-        for name, value in (("kappa", kappa), ("omega", omega))
+        f"`{name}` must be finite.": ~jnp.isfinite(value).all() for name, value in (("kappa", kappa), ("omega", omega))
     }
     for name, value in zip(Parameters._fields[2:], variances, strict=True):
         faults[f"`{name}` must be finite and at least 0."] = ~non_negative(value)
@@ -72,9 +69,7 @@ def as_levels(levels: Sequence[Any]) -> Levels:
     """One normal for each level, as moments."""
     if not isinstance(levels, tuple | list):
         raise ValueError("`initial` must be a sequence with one normal for each level, x first.")
-    return tuple(
-        convert(as_distribution(level, "initial", UnivariateNormal), NormalMeanVariance) for level in levels
-    )
+    return tuple(convert(as_distribution(level, "initial", UnivariateNormal), NormalMeanVariance) for level in levels)
 
 
 def checked_algorithm(algorithm: Any) -> GCVApproximation | GCVMomentMatching:
@@ -139,9 +134,7 @@ def over_time(parameters: Parameters, dt: Array | None) -> Parameters:
     """The parameters of a step of length `dt`, over which every level's variance grows in proportion."""
     if dt is None:
         return parameters
-    return parameters._replace(
-        omega=parameters.omega + jnp.log(dt), top_variance=parameters.top_variance * dt
-    )
+    return parameters._replace(omega=parameters.omega + jnp.log(dt), top_variance=parameters.top_variance * dt)
 
 
 def predict(parameters: Parameters, levels: Levels) -> list[Belief]:
@@ -166,9 +159,7 @@ def advance(
     for link, level in enumerate(levels[:-1]):
         before = Belief(level.mean, level.variance)
         posteriors.append(
-            match_moments(
-                message, before, predicted[link + 1], parameters.kappa[link], parameters.omega[link]
-            )
+            match_moments(message, before, predicted[link + 1], parameters.kappa[link], parameters.omega[link])
         )
         message = _observation_of(posteriors[-1].z, predicted[link + 1], missing)
     updated = (posteriors[0].y, *(posterior.z for posterior in posteriors))
@@ -190,9 +181,6 @@ def _observation_of(posterior: NormalMeanVariance, prior: Belief, missing: Array
     narrowing = ratio(posterior.variance, variance)
     gain = jnp.maximum(1 - narrowing, _LEAST_GAIN)
     error = (
-        safe_sqrt((posterior.mean - prior.mean) ** 2 + variance * jnp.maximum(narrowing - 1 + _LEAST_GAIN, 0))
-        / gain
+        safe_sqrt((posterior.mean - prior.mean) ** 2 + variance * jnp.maximum(narrowing - 1 + _LEAST_GAIN, 0)) / gain
     )
-    return Belief(
-        prior.mean + error, variance * jnp.minimum(narrowing, 1 - _LEAST_GAIN) / gain, missing | known
-    )
+    return Belief(prior.mean + error, variance * jnp.minimum(narrowing, 1 - _LEAST_GAIN) / gain, missing | known)

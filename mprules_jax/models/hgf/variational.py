@@ -22,11 +22,9 @@ def refine(algorithm: GCVApproximation, parameters: Any, before: Any, y: Array, 
     def pack(upper: Any) -> Array:
         return jnp.stack([value for level in upper for value in (level.mean, jnp.log(level.variance))])
 
-    def levels(packed: Array, *inputs: Any) -> tuple[NormalMeanVariance, ...]:
-        upper = [
-            NormalMeanVariance(mean, jnp.exp(log_variance)) for mean, log_variance in packed.reshape(-1, 2)
-        ]
-        return _sweep(algorithm, *inputs, upper)
+    def levels(packed: Array, parameters: Any, before: Any, y: Array) -> tuple[NormalMeanVariance, ...]:
+        upper = [NormalMeanVariance(mean, jnp.exp(log_variance)) for mean, log_variance in packed.reshape(-1, 2)]
+        return _sweep(algorithm, parameters, before, y, upper)
 
     def again(packed: Array, *inputs: Any) -> Array:
         return pack(levels(packed, *inputs)[1:])
@@ -39,22 +37,17 @@ def refine(algorithm: GCVApproximation, parameters: Any, before: Any, y: Array, 
         return packed, jnp.max(jnp.abs(packed - state[0])), state[2] + 1
 
     first = (lax.stop_gradient(pack(start[1:])), jnp.full_like(y, jnp.inf), 0)
-    packed = lax.while_loop(lambda state: (state[1] > tolerance) & (state[2] < _MAX_SWEEPS), iterate, first)[
-        0
-    ]
+    packed = lax.while_loop(lambda state: (state[1] > tolerance) & (state[2] < _MAX_SWEEPS), iterate, first)[0]
     # The implicit function theorem gives the fixed point's derivative without unrolling the sweeps.
     slope, moved = jax.jacfwd(again)(packed, *fixed), again(packed, *inputs)
     packed += solve(jnp.eye(len(packed), dtype=y.dtype) - slope, moved - lax.stop_gradient(moved))
     return levels(packed, *inputs)
 
 
-def _sweep(
-    algorithm: GCVApproximation, parameters: Any, before: Any, y: Array, upper: list[Any]
-) -> tuple[Any, ...]:
+def _sweep(algorithm: GCVApproximation, parameters: Any, before: Any, y: Array, upper: list[Any]) -> tuple[Any, ...]:
     """Update every level once, from the bottom up."""
     known = [
-        {"kappa": PointMass(k), "omega": PointMass(w)}
-        for k, w in zip(parameters.kappa, parameters.omega, strict=True)
+        {"kappa": PointMass(k), "omega": PointMass(w)} for k, w in zip(parameters.kappa, parameters.omega, strict=True)
     ]
     send = functools.partial(message, GCV, algorithm=algorithm)
     upward, updated = NormalMeanVariance(y, parameters.noise_variance), []
@@ -66,10 +59,7 @@ def _sweep(
             prior = send("y", m={"x": before[link + 1]}, q={"z": upper[link + 1], **known[link + 1]})
         else:
             prior = message(
-                NormalMeanVariance,
-                "out",
-                m={"mean": before[-1]},
-                q={"variance": PointMass(parameters.top_variance)},
+                NormalMeanVariance, "out", m={"mean": before[-1]}, q={"variance": PointMass(parameters.top_variance)}
             )
         posterior = product(prior, send("z", q={"y,x": joint, **own}))
         updated += [marginalize(joint, "y,x", keep="y"), posterior] if link == 0 else [posterior]

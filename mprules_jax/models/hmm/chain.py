@@ -73,9 +73,7 @@ def as_transition(transition: Any) -> Tensor:
 def as_layout(inputs: Sequence[Numbers], mask: Numbers, lengths: Numbers) -> Layout:
     """The caller's description of the steps, as arrays."""
     if not isinstance(inputs, tuple | list) or any(isinstance(item, int | float) for item in inputs):
-        raise ValueError(
-            "`inputs` must be a tuple with one integer array for each T: write inputs=(actions,)."
-        )
+        raise ValueError("`inputs` must be a tuple with one integer array for each T: write inputs=(actions,).")
     mask = None if mask is None else padded(mask, "mask")[0]
     lengths = None if lengths is None else as_float(lengths, "lengths")
     return Layout(tuple(padded(item, "inputs")[0] for item in inputs), mask, lengths)
@@ -115,14 +113,10 @@ def build_steps(layout: Layout, shape: tuple[int, ...], sizes: Sequence[int]) ->
     for index, (values, size) in enumerate(zip(layout.inputs, sizes, strict=True)):
         values = rows(values, f"`inputs[{index}]`", length - 1, "one entry for each transition, T − 1")
         valid = in_range(values, size)
-        faults[f"`inputs[{index}]` must be whole numbers from 0 to {size - 1}."] = jnp.any(
-            live[:, 1:] & ~valid
-        )
+        faults[f"`inputs[{index}]` must be whole numbers from 0 to {size - 1}."] = jnp.any(live[:, 1:] & ~valid)
         choice = choice * size + jnp.where(valid, values, 0).astype(jnp.int32)
     none = math.prod(sizes)
-    return Steps(
-        live, observed, jnp.where(live, jnp.pad(choice, ((0, 0), (1, 0)), constant_values=none), none)
-    ), faults
+    return Steps(live, observed, jnp.where(live, jnp.pad(choice, ((0, 0), (1, 0)), constant_values=none), none)), faults
 
 
 def in_range(values: Array, size: float) -> Array:
@@ -134,20 +128,13 @@ def parameter_faults(initial: Categorical | Tensor | None, transition: Tensor) -
     """Check the shapes of the two parameters, and return the checks of their values."""
     shape = transition.event_shape
     if transition.batch_shape or len(shape) < 2 or shape[0] != shape[1]:
-        raise ValueError(
-            f"`transition` must have the axes (out, in, T1, …), with out and in of one size; got {shape}."
-        )
+        raise ValueError(f"`transition` must have the axes (out, in, T1, …), with out and in of one size; got {shape}.")
     if initial is not None and initial.batch_shape + initial.event_shape != shape[:1]:
         got = initial.batch_shape + initial.event_shape
-        raise ValueError(
-            f"`initial` must have one probability for each of the {shape[0]} states; got shape {got}."
-        )
+        raise ValueError(f"`initial` must have one probability for each of the {shape[0]} states; got shape {got}.")
     faults = {}
     if isinstance(transition, PointMass):
-        faults = {
-            f"`transition` must be {needs}.": bad
-            for needs, bad in tensor_faults(transition.value[None]).items()
-        }
+        faults = {f"`transition` must be {needs}.": bad for needs, bad in tensor_faults(transition.value[None]).items()}
     if isinstance(initial, PointMass):
         valid = non_negative(initial.value).all() & sums_to_one(initial.value, 0)
         faults["`initial` must be probabilities that sum to 1."] = ~valid
@@ -169,16 +156,12 @@ def from_choices(stack: Array, shape: tuple[int, ...]) -> Array:
     return jnp.moveaxis(stack, 0, -1).reshape(shape)
 
 
-def link(
-    initial: Categorical | Tensor, transition: Tensor, logs: Float[Array, "b t k"], steps: Steps
-) -> Chain:
+def link(initial: Categorical | Tensor, transition: Tensor, logs: Float[Array, "b t k"], steps: Steps) -> Chain:
     """The chain of these parameters and log-likelihoods."""
     return Chain(log_initial(initial), by_choice(transition.mean_log), logs, steps)
 
 
-def build_chain(
-    initial: Categorical | Tensor, transition: Tensor, logs: Array, layout: Layout
-) -> tuple[Chain, Faults]:
+def build_chain(initial: Categorical | Tensor, transition: Tensor, logs: Array, layout: Layout) -> tuple[Chain, Faults]:
     """The chain of a caller's arguments."""
     faults = parameter_faults(initial, transition)
     states = transition.event_shape[0]
@@ -192,15 +175,11 @@ def build_chain(
     missing = jnp.isnan(logs[..., 0])
 
     def scrutinise() -> Array:
-        return jnp.any(
-            steps.observed[..., None] & jnp.where(missing[..., None], ~jnp.isnan(logs), ~(logs < jnp.inf))
-        )
+        return jnp.any(steps.observed[..., None] & jnp.where(missing[..., None], ~jnp.isnan(logs), ~(logs < jnp.inf)))
 
     bad = branch(jnp.sum(jax.lax.stop_gradient(logs)) < jnp.inf, lambda: jnp.array(False), scrutinise)
     steps = steps._replace(observed=steps.observed & ~missing)
-    faults["`log_likelihoods` must be finite or −inf. A missing step is NaN for every state, or masked."] = (
-        bad
-    )
+    faults["`log_likelihoods` must be finite or −inf. A missing step is NaN for every state, or masked."] = bad
     return link(initial, transition, logs, steps), faults | step_faults
 
 

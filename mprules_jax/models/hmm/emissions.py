@@ -68,9 +68,7 @@ class Family(abc.ABC):
             distance = jnp.sum((scaled - centre) ** 2, -1)
             return jnp.minimum(nearest, distance), distance
 
-        distances = jax.lax.scan(seed, jnp.full_like(points[..., 0], jnp.inf), jax.random.split(key, states))[
-            1
-        ]
+        distances = jax.lax.scan(seed, jnp.full_like(points[..., 0], jnp.inf), jax.random.split(key, states))[1]
         weights = jax.nn.one_hot(jnp.argmin(distances, 0), states, dtype=points.dtype)
         return self.update(prior, points, jnp.where(observed[..., None], weights, 0))
 
@@ -88,19 +86,14 @@ class Symbols(Family):
 
     def faults(self, emission: Any, points: Points) -> Faults:
         size = emission.event_shape[0]
-        faults = {
-            f"Symbols must be whole numbers from 0 to {size - 1}, or NaN.": ~in_range(points, size).all()
-        }
+        faults = {f"Symbols must be whole numbers from 0 to {size - 1}, or NaN.": ~in_range(points, size).all()}
         if isinstance(emission, PointMass):
             faults |= {
-                f"The emission matrix must be {text}.": bad
-                for text, bad in tensor_faults(emission.value[None]).items()
+                f"The emission matrix must be {text}.": bad for text, bad in tensor_faults(emission.value[None]).items()
             }
         return faults
 
-    def default_prior(
-        self, points: Points, observed: Array, states: int, symbols: int
-    ) -> DirichletCollection:
+    def default_prior(self, points: Points, observed: Array, states: int, symbols: int) -> DirichletCollection:
         return DirichletCollection(jnp.ones((symbols, states), points.dtype))
 
     def log_likelihoods(self, emission: Any, points: Points) -> Weights:
@@ -131,9 +124,7 @@ class Counts(Family):
     accepts = Gamma
 
     def faults(self, emission: Any, points: Points) -> Faults:
-        return {
-            "Poisson observations must be whole numbers from 0, or NaN.": ~in_range(points, jnp.inf).all()
-        }
+        return {"Poisson observations must be whole numbers from 0, or NaN.": ~in_range(points, jnp.inf).all()}
 
     def default_prior(self, points: Points, observed: Array, states: int, symbols: int) -> Gamma:
         mean = jnp.maximum(_moments(points, observed)[0], 1e-3)
@@ -147,9 +138,7 @@ class Counts(Family):
         return relative + points * digamma_rest(emission.shape)[None, None] - factorial
 
     def update(self, prior: Gamma, points: Points, weights: Weights) -> Gamma:
-        return GammaShapeRate(
-            prior.shape + jnp.sum(weights * points, (0, 1)), prior.rate + jnp.sum(weights, (0, 1))
-        )
+        return GammaShapeRate(prior.shape + jnp.sum(weights * points, (0, 1)), prior.rate + jnp.sum(weights, (0, 1)))
 
     def draw(self, emission: Gamma, states: Array, key: PRNGKeyArray) -> Array:
         return jax.random.poisson(key, emission.mean[states])
@@ -174,18 +163,14 @@ class Gaussians(Family):
 
     def log_likelihoods(self, emission: NormalWishart, points: Points) -> Weights:
         columns = points.reshape(-1, points.shape[-1]).T
-        return jax.lax.map(lambda own: own._expected_log_prob(columns), emission).T.reshape(
-            *points.shape[:2], -1
-        )
+        return jax.lax.map(lambda own: own._expected_log_prob(columns), emission).T.reshape(*points.shape[:2], -1)
 
     def update(self, prior: NormalWishart, points: Points, weights: Weights) -> NormalWishart:
         columns, rows = points.reshape(-1, points.shape[-1]).T, weights.reshape(-1, weights.shape[-1]).T
         return jax.lax.map(lambda own: own[0]._updated(columns, own[1]), (prior, rows))
 
     def draw(self, emission: NormalWishart, states: Array, key: PRNGKeyArray) -> Array:
-        draws = MvNormalMeanCovariance(emission.mean, emission.covariance).sample(
-            seed=key, sample_shape=len(states)
-        )
+        draws = MvNormalMeanCovariance(emission.mean, emission.covariance).sample(seed=key, sample_shape=len(states))
         chosen = draws[jnp.arange(len(states)), states]
         return chosen[:, 0] if chosen.shape[1] == 1 else chosen
 

@@ -41,10 +41,7 @@ def _filter_chunk(table: Array, start: Array, logs: Array, choice: Array) -> tup
 
 def _filter_sequence(table: Array, logs: Array, choice: Array) -> tuple[Array, Array]:
     chunks, _, states = logs.shape
-    run, uniform = (
-        functools.partial(_filter_chunk, table),
-        jnp.full((1, states), -math.log(states), logs.dtype),
-    )
+    run, uniform = (functools.partial(_filter_chunk, table), jnp.full((1, states), -math.log(states), logs.dtype))
     if chunks == 1:
         return jax.tree.map(lambda leaf: leaf[None], run(uniform[0], logs[0], choice[0]))
 
@@ -67,12 +64,8 @@ def log_filter(chain: Chain, parallel: bool = False) -> tuple[Float[Array, "b t 
     """The log of p(state t | observations up to t), and each sequence's log evidence."""
     chunks, table = chunk_count(chain, parallel), with_restart(chain.log_tensor)
     choice = chunked(chain.steps.choice, chunks, len(chain.log_tensor))
-    filtered, evidence = jax.vmap(_filter_sequence, (None, 0, 0))(
-        table, chunked(chain.potentials, chunks), choice
-    )
-    return unchunked(filtered, chain), jnp.sum(
-        jnp.where(chunked(chain.steps.live, chunks), evidence, 0), (1, 2)
-    )
+    filtered, evidence = jax.vmap(_filter_sequence, (None, 0, 0))(table, chunked(chain.potentials, chunks), choice)
+    return unchunked(filtered, chain), jnp.sum(jnp.where(chunked(chain.steps.live, chunks), evidence, 0), (1, 2))
 
 
 def look_back(table: Array, filtered: Array, choice: Array) -> Float[Array, "out in"]:
@@ -91,10 +84,7 @@ def _smooth_chunk(table: Array, end: Array, filtered: Array, leaving: Array) -> 
         pair = later[:, None] * look_back(table, *inputs)
         marginal = jnp.sum(pair, 0)
         marginal /= jnp.sum(marginal)
-        return (
-            marginal,
-            counts.at[inputs[1]].set(jnp.stack(add_compensated(*counts[inputs[1]], pair))),
-        ), marginal
+        return (marginal, counts.at[inputs[1]].set(jnp.stack(add_compensated(counts[inputs[1]], pair)))), marginal
 
     start = (end, jnp.zeros((len(table), 2, *table.shape[1:]), table.dtype))
     (_, counts), marginals = lax.scan(step, start, (filtered, leaving), reverse=True)

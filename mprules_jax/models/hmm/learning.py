@@ -114,9 +114,7 @@ def fit(
         raise ValueError(f"`emission` must be one of {', '.join(map(repr, FAMILIES))}; got {emission!r}.")
     data, own_lengths = padded(observations, "observations")
     layout = as_layout(inputs, mask, own_lengths if lengths is None else lengths)
-    points = as_points(
-        data, FAMILIES[emission], layout.lengths is not None and layout.lengths.shape == data.shape[:1]
-    )
+    points = as_points(data, FAMILIES[emission], layout.lengths is not None and layout.lengths.shape == data.shape[:1])
     priors = Parameters(
         as_initial(initial_prior),
         as_transition(transition_prior),
@@ -124,9 +122,7 @@ def fit(
     )
     if emission == "categorical" and n_symbols is None:
         given = getattr(priors.emission, "event_shape", ())
-        n_symbols = (
-            given[0] if given else _inferred_size(points[..., 0], layout.lengths, layout.mask, "n_symbols")
-        )
+        n_symbols = given[0] if given else _inferred_size(points[..., 0], layout.lengths, layout.mask, "n_symbols")
     if input_sizes is None:
         spans = None if layout.lengths is None else layout.lengths - 1
         input_sizes = priors.transition.event_shape[2:] or [
@@ -136,7 +132,7 @@ def fit(
         emission,
         checked_size(n_states, "n_states"),
         0 if n_symbols is None else checked_size(n_symbols, "n_symbols"),
-        tuple(checked_size(size, "input_sizes") for size in input_sizes),
+        tuple(checked_size(size, "input_sizes") for size in input_sizes or ()),
         checked_size(restarts, "restarts"),
         max_iterations,
         progress,
@@ -158,14 +154,10 @@ def _inferred_size(values: Array, lengths: Array | None, mask: Array | None, nam
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _fit(
-    settings: _Settings, floats: Any, layout: Layout, key: PRNGKeyArray, tolerance: Any
-) -> tuple[Fit, Faults]:
+def _fit(settings: _Settings, floats: Any, layout: Layout, key: PRNGKeyArray, tolerance: Any) -> tuple[Fit, Faults]:
     given, priors, start = unify(floats)
     if given.shape[-1] > math.prod(given.shape[:-1]):
-        raise ValueError(
-            f"`observations` has more dimensions than steps, {given.shape}: time goes along the rows."
-        )
+        raise ValueError(f"`observations` has more dimensions than steps, {given.shape}: time goes along the rows.")
     steps, faults = build_steps(layout, given.shape[:-1], settings.input_sizes)
     points, observed = missing_as_zeros(given, steps.observed)
     steps, count = steps._replace(observed=observed), jnp.sum(observed, dtype=points.dtype)
@@ -176,12 +168,7 @@ def _fit(
     faults["`observations` has no data: every step is missing."] = count == 0
     faults["A prior's concentration must be positive and finite."] = ~jnp.all(
         jnp.array(
-            [
-                positive(prior.concentration).all()
-                for prior in priors
-                if isinstance(prior, DirichletCollection)
-            ],
-            bool,
+            [positive(prior.concentration).all() for prior in priors if isinstance(prior, DirichletCollection)], bool
         )
     )
 
@@ -191,16 +178,12 @@ def _fit(
         return minimise(step, parameters, settings.max_iterations, enough, settings.progress)
 
     if start is None:
-        runs = jax.lax.map(
-            lambda k: run(_guess(priors, points, steps, k)), jax.random.split(key, settings.restarts)
-        )
+        runs = jax.lax.map(lambda k: run(_guess(priors, points, steps, k)), jax.random.split(key, settings.restarts))
         winner = jnp.argmin(jnp.nan_to_num(runs.free_energy[:, -1], nan=jnp.inf))
         best = jax.tree.map(lambda leaf: leaf[winner], runs)
     else:
         if jax.tree.map(jnp.shape, start) != jax.tree.map(jnp.shape, priors):
-            raise ValueError(
-                f"`start` must have the classes and shapes of the priors, {priors}; got {start}."
-            )
+            raise ValueError(f"`start` must have the classes and shapes of the priors, {priors}; got {start}.")
         best = run(start)
     return Fit(*best.state, *best[1:]), faults
 
@@ -211,9 +194,7 @@ def _full_priors(given: Parameters, settings: _Settings, points: Array, observed
 
     def filled(prior: Any, shape: tuple[int, ...], name: str) -> Any:
         if prior.event_shape not in ((), shape):
-            raise ValueError(
-                f"`{name}` must be one number or have shape {shape}; got shape {prior.event_shape}."
-            )
+            raise ValueError(f"`{name}` must be one number or have shape {shape}; got shape {prior.event_shape}.")
         return prior if prior.event_shape else DirichletCollection(jnp.full(shape, prior.mean))
 
     if emission is None:
@@ -236,9 +217,7 @@ def _full_priors(given: Parameters, settings: _Settings, points: Array, observed
 
 
 def _with_counts(prior: Any, counts: Array) -> Any:
-    return (
-        DirichletCollection(prior.concentration + counts) if isinstance(prior, DirichletCollection) else prior
-    )
+    return DirichletCollection(prior.concentration + counts) if isinstance(prior, DirichletCollection) else prior
 
 
 def _guess(priors: Parameters, points: Array, steps: Steps, key: PRNGKeyArray) -> Parameters:
@@ -247,22 +226,16 @@ def _guess(priors: Parameters, points: Array, steps: Steps, key: PRNGKeyArray) -
     stay = jax.random.uniform(stay_key, (), points.dtype, 0.3, 0.9)
     matrix = stay * jnp.eye(shape[0], dtype=points.dtype) + (1 - stay) / shape[0]
     counts = jnp.sum(steps.live, dtype=points.dtype) / math.prod(shape[1:]) * align(matrix, len(shape))
-    emission = family_of(priors.emission).guess(
-        priors.emission, points, steps.observed, shape[0], emission_key
-    )
+    emission = family_of(priors.emission).guess(priors.emission, points, steps.observed, shape[0], emission_key)
     return Parameters(priors.initial, _with_counts(priors.transition, counts), emission)
 
 
-def _iterate(
-    priors: Parameters, points: Array, steps: Steps, current: Parameters
-) -> tuple[Parameters, Array]:
+def _iterate(priors: Parameters, points: Array, steps: Steps, current: Parameters) -> tuple[Parameters, Array]:
     """Update q(states), take the free energy there, and then update the parameters."""
     family, shape = family_of(priors.emission), priors.transition.event_shape
     chain = link(current.initial, current.transition, family.log_likelihoods(current.emission, points), steps)
     evidence, marginals, counts = smooth_chain(chain, parallel_in_time(shape[0]))
-    divergence = kl_divergence(current.initial, priors.initial) + kl_divergence(
-        current.transition, priors.transition
-    )
+    divergence = kl_divergence(current.initial, priors.initial) + kl_divergence(current.transition, priors.transition)
     updated = Parameters(
         _with_counts(priors.initial, jnp.sum(marginals[:, 0], 0)),
         _with_counts(priors.transition, from_choices(jnp.sum(counts, 0), shape)),

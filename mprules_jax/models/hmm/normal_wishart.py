@@ -40,9 +40,7 @@ class NormalWishart(eqx.Module):
         require(self, "mean", self.mean, np.isfinite, "finite")
         require(self, "count", self.count, positive, "positive and finite")
         require(self, "dof", self.dof, lambda dof: positive(dof - size + 1), f"above {size - 1}")
-        require(
-            self, "scatter", self.scatter, lambda s: symmetric(s) & definite(s), "symmetric positive definite"
-        )
+        require(self, "scatter", self.scatter, lambda s: symmetric(s) & definite(s), "symmetric positive definite")
 
     @property
     def covariance(self) -> Float[Array, "*k d d"]:
@@ -63,9 +61,7 @@ class NormalWishart(eqx.Module):
         total = jnp.sum(weights)
         gap = ratio_or_zero(jnp.sum((points - self.mean[:, None]) * weights[None], 1), total)
         centred, count = points - (self.mean + gap)[:, None], self.count + total
-        scatter = symmetrise(dot(centred * weights[None], centred.T)) + self.count * total / count * outer(
-            gap, gap
-        )
+        scatter = symmetrise(dot(centred * weights[None], centred.T)) + self.count * total / count * outer(gap, gap)
         return NormalWishart(self.mean + total / count * gap, count, self.dof + total, self.scatter + scatter)
 
     def _divergence(self, prior: "NormalWishart") -> Array:

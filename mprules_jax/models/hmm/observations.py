@@ -14,16 +14,7 @@ from ...numerics.arrays import Numbers, checked_size, unify
 from ...numerics.safe import safe_log
 from ..faults import Faults, raise_faults
 from ..series import as_distribution, padded
-from .chain import (
-    Layout,
-    Tensor,
-    as_initial,
-    as_layout,
-    as_transition,
-    build_steps,
-    by_choice,
-    parameter_faults,
-)
+from .chain import Layout, Tensor, as_initial, as_layout, as_transition, build_steps, by_choice, parameter_faults
 from .emissions import FAMILIES, Family, family_of, state_count
 from .normal_wishart import NormalWishart
 from .paths import best_walk
@@ -47,9 +38,7 @@ def as_points(data: Array, family: Family, batched: bool) -> Float[Array, "*b t 
     return data[..., None]
 
 
-def missing_as_zeros(
-    points: Array, observed: Array | bool
-) -> tuple[Float[Array, "b t d"], Bool[Array, "b t"]]:
+def missing_as_zeros(points: Array, observed: Array | bool) -> tuple[Float[Array, "b t d"], Bool[Array, "b t"]]:
     """The points as a batch, and which are observed. One NaN makes a whole point missing."""
     points = points.reshape(-1, *points.shape[-2:])
     observed = observed & ~jnp.any(jnp.isnan(points), -1)
@@ -60,9 +49,7 @@ def log_likelihoods(emission: Any, observations: Numbers) -> Float[Array, "*b t 
     """E[log p(observation | state)] under a fit's `emission`, as `smooth` takes it. It is 0 where missing."""
     data, lengths = padded(observations, "observations")
     emission = as_emission(emission, "emission")
-    return raise_faults(
-        *_log_likelihoods(emission, as_points(data, family_of(emission), lengths is not None))
-    )
+    return raise_faults(*_log_likelihoods(emission, as_points(data, family_of(emission), lengths is not None)))
 
 
 @jax.jit
@@ -98,9 +85,7 @@ def simulate(
     """
     emission = None if emission is None else as_emission(emission, "emission")
     model = (as_initial(initial), as_transition(transition), emission)
-    return raise_faults(
-        *_simulate(model, as_layout(inputs, None, None), as_key(key), checked_size(steps, "steps"))
-    )
+    return raise_faults(*_simulate(model, as_layout(inputs, None, None), as_key(key), checked_size(steps, "steps")))
 
 
 @functools.partial(jax.jit, static_argnums=3)
@@ -114,9 +99,7 @@ def _simulate(
     start = jnp.broadcast_to(initial.mean[None, :, None], (1, size, size))
     table = safe_log(jnp.swapaxes(jnp.concatenate([by_choice(transition.mean), start]), 1, 2))
     state_key, emission_key = jax.random.split(key)
-    states = best_walk(
-        table, jax.random.gumbel(state_key, (length, size), table.dtype), steps.choice[0], reverse=False
-    )
+    states = best_walk(table, jax.random.gumbel(state_key, (length, size), table.dtype), steps.choice[0], reverse=False)
     if emission is None:
         return Simulation(states, None), faults | step_faults
     if state_count(emission) != (size,):

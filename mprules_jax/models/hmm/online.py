@@ -41,16 +41,8 @@ class State(NamedTuple):
 def init(initial: Any, log_likelihood: Numbers) -> State:
     """The filter after the first observation, whose `log_likelihood` has one entry for each state."""
     initial = as_initial(initial)
-    prior = (
-        Categorical(initial.value)
-        if isinstance(initial, PointMass)
-        else Categorical(logits=log_initial(initial))
-    )
-    mass = (
-        logsumexp(initial.mean_log)
-        if isinstance(initial, DirichletCollection)
-        else jnp.zeros((), prior.dtype)
-    )
+    prior = Categorical(initial.value) if isinstance(initial, PointMass) else Categorical(logits=log_initial(initial))
+    mass = logsumexp(initial.mean_log) if isinstance(initial, DirichletCollection) else jnp.zeros((), prior.dtype)
     return _observe(State(prior, mass), log_likelihood)
 
 
@@ -70,9 +62,7 @@ def step(state: State, transition: Any, log_likelihood: Numbers, inputs: Sequenc
     predicted = message(DiscreteTransition, "out", m={"in": state.belief}, q=q)
     # The message is normalised, and the columns of exp E[log A] are not.
     mass = log_evidence(DiscreteTransition, m={"in": state.belief, "out": flat_like(predicted)}, q=q)
-    return _observe(
-        State(predicted, state.log_evidence + mass + math.log(predicted.event_shape[0])), log_likelihood
-    )
+    return _observe(State(predicted, state.log_evidence + mass + math.log(predicted.event_shape[0])), log_likelihood)
 
 
 def _observe(state: State, log_likelihood: Numbers) -> State:

@@ -62,9 +62,7 @@ def chain_evidence(chain: Chain, parallel: bool) -> Float[Array, " b"]:
     return filter_chain(chain, parallel)[0]
 
 
-def _evidence_jvp(
-    parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]
-) -> tuple[tuple[Array, ...], Array]:
+def _evidence_jvp(parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]) -> tuple[tuple[Array, ...], Array]:
     """The smoother's results, which are the derivatives of the log evidence; and its tangent."""
     smoothed = smooth_chain(*primals, parallel)
     potentials = jax.jvp(lambda chain: chain.potentials, primals, tangents)[1]
@@ -79,18 +77,14 @@ def _(parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]) -> tuple[Ar
 
 
 @smooth_chain.defjvp
-def _(
-    parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]
-) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+def _(parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
     smoothed, change = _evidence_jvp(parallel, primals, tangents)
     others = jax.jvp(lambda chain: exact.smooth(chain, parallel)[1:], primals, tangents)[1]
     return smoothed, (change, *others)
 
 
 @filter_chain.defjvp
-def _(
-    parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]
-) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+def _(parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
     smoothed, change = _evidence_jvp(parallel, primals, tangents)
     filtered, other = jax.jvp(lambda chain: _exact_filter(chain, parallel)[1], primals, tangents)
     return (smoothed[0], filtered), (change, other)

@@ -28,7 +28,8 @@ def best_paths(chain: Chain) -> tuple[Int[Array, "b t"], Float[Array, " b"]]:
 
     def step(before: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         scores = jnp.max(by_source[inputs[1]] + before[:, None], 0) + inputs[0]
-        return (scores - peak(scores),) * 2
+        scores -= peak(scores)
+        return scores, scores
 
     def single(logs: Array, choice: Array, out_of: Array) -> Array:
         scores = lax.scan(step, jnp.zeros_like(logs[0]), (logs - peak(logs, 1), choice))[1]

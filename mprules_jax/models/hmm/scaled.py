@@ -37,9 +37,7 @@ def _by_lane(array: Array, chunks: int, fill: float = 0) -> Array:
 
 def in_time_order(chain: Chain, filtered: Float[Array, "length k lanes"]) -> Float[Array, "b t k"]:
     """A forward pass's probabilities by sequence, with zeros at the steps that do not exist."""
-    return jnp.where(
-        chain.steps.live[..., None], unchunked(filtered.reshape(-1, filtered.shape[-1]).T, chain), 0
-    )
+    return jnp.where(chain.steps.live[..., None], unchunked(filtered.reshape(-1, filtered.shape[-1]).T, chain), 0)
 
 
 def _routed(vectors: Array, choice: Array, choices: int) -> Float[Array, "choices*k lanes"]:
@@ -87,9 +85,7 @@ def _settle(
         end, results, sound = sweep(jnp.where(count == 0, length - warm_up_steps(length), 0), start, results)
         passed = jnp.roll(end.reshape(len(end), -1, chunks), -1 if backward else 1, axis=2).reshape(end.shape)
         # A prediction is divided by later, so it must agree relatively. A marginal is only ever averaged.
-        joined = (count > 0) & all_in_batch(
-            jnp.abs(passed - start) <= tolerance * (1 if backward else passed)
-        )
+        joined = (count > 0) & all_in_batch(jnp.abs(passed - start) <= tolerance * (1 if backward else passed))
         return count + 1, passed, results, joined, all_in_batch(sound)
 
     start = (0, guess, results, jnp.array(False), jnp.array(True))
@@ -101,11 +97,7 @@ def forward(chain: Chain) -> Forward:
     """Filter every sequence."""
     chunks, tensor, dtype = chain_chunks(*chain.logs.shape), jnp.exp(chain.log_tensor), chain.logs.dtype
     live, observed, first = (_by_lane(flags, chunks) for flags in (*chain.steps[:2], chain.steps.first))
-    choice, (length, lanes), states = (
-        _by_lane(chain.steps.leaving, chunks, len(tensor)),
-        live.shape,
-        tensor.shape[1],
-    )
+    choice, (length, lanes), states = (_by_lane(chain.steps.leaving, chunks, len(tensor)), live.shape, tensor.shape[1])
     logs = chunked(chain.logs, chunks).reshape(lanes, length, states)
     floor = float(jnp.finfo(dtype).tiny) ** (1 / 3)
 
@@ -122,8 +114,8 @@ def forward(chain: Chain) -> Forward:
         return _apply(tensor, posterior, _at(choice, t)), _put(filtered, t, posterior), evidence
 
     def sweep(begin: Any, start: Array, results: tuple[Array, Array]) -> tuple[Array, Any, Array]:
-        end, *results = lax.fori_loop(begin, length, step, (start, *results))
-        return end, tuple(results), jnp.all(end >= floor)
+        end, filtered, evidence = lax.fori_loop(begin, length, step, (start, *results))
+        return end, (filtered, evidence), jnp.all(end >= floor)
 
     empty = (lax.empty((length, states, lanes), dtype), lax.empty((length, lanes), dtype))
     (filtered, each), sound = _settle(sweep, jnp.ones((states, lanes), dtype), empty, length, chunks, False)
@@ -154,9 +146,7 @@ def backward(chain: Chain, filtered: Array) -> tuple[Float[Array, "b t k"], Floa
         return marginal, _put(marginals, t, jnp.where(_at(live, t)[None], marginal, 0).T, 1), counts
 
     def sweep(begin: Any, start: Array, results: tuple[Array, Array]) -> tuple[Array, Any, Array]:
-        end, marginals, counts = lax.fori_loop(
-            begin, length, step, (start, results[0], jnp.zeros_like(results[1]))
-        )
+        end, marginals, counts = lax.fori_loop(begin, length, step, (start, results[0], jnp.zeros_like(results[1])))
         return end, (marginals, counts), jnp.array(True)
 
     empty = (

@@ -74,9 +74,7 @@ def fit(
         progress: Whether to show a progress bar.
     """
     priors = _as_priors(theta_prior, gamma_prior, relevance)
-    return raise_faults(
-        *_compiled(as_rows(x, y, weights), priors, tolerance, relevance, max_iterations, progress)
-    )
+    return raise_faults(*_compiled(as_rows(x, y, weights), priors, tolerance, relevance, max_iterations, progress))
 
 
 def posterior(
@@ -134,9 +132,7 @@ def _compiled(
     (root, count), faults = summarise(data) if isinstance(data, Rows) else (data, {})
     size, eps = len(root) - 1, float(jnp.finfo(root.dtype).eps)
     if theta_prior is not None and theta_prior.batch_shape + theta_prior.event_shape != (size,):
-        raise ValueError(
-            f"`theta_prior` must be one normal of length {size}, like a row of `x`; got {theta_prior!r}."
-        )
+        raise ValueError(f"`theta_prior` must be one normal of length {size}, like a row of `x`; got {theta_prior!r}.")
     squares = jnp.sum(root**2, 1) / count
     squares = jnp.where(squares > 0, squares, 1)
     units = squares[-1] / squares[:-1]
@@ -152,14 +148,10 @@ def _compiled(
 
     def iterate(state: tuple[Any, ...]) -> tuple[tuple[Any, ...], Array]:
         _, gamma, precisions = state
-        theta = _update_theta(
-            theta_prior if precisions is None else _independent(precisions.mean), root, gamma.mean
-        )
+        theta = _update_theta(theta_prior if precisions is None else _independent(precisions.mean), root, gamma.mean)
         misfit = plate_message(SoftDot, "gamma", over=("x", "y"), q={**rows, "theta": theta}).rate
         gamma = GammaShapeRate(gamma_prior.shape + count / 2, gamma_prior.rate + misfit)
-        energy = (
-            count * (LOG_2PI - gamma.mean_log) / 2 + gamma.mean * misfit + kl_divergence(gamma, gamma_prior)
-        )
+        energy = count * (LOG_2PI - gamma.mean_log) / 2 + gamma.mean * misfit + kl_divergence(gamma, gamma_prior)
         if precisions is None:
             return (theta, gamma, None), energy + kl_divergence(theta, theta_prior)
         precisions = GammaShapeRate(
@@ -172,27 +164,21 @@ def _compiled(
         return (theta, gamma, precisions), energy
 
     # With weak priors, least squares' estimate of the noise is the fixed point already.
-    noise = jnp.where(
-        count >= size + 1, root[-1, -1] ** 2 / (count - size) + eps**2 * squares[-1], squares[-1]
-    )
+    noise = jnp.where(count >= size + 1, root[-1, -1] ** 2 / (count - size) + eps**2 * squares[-1], squares[-1])
     start = (theta_prior, GammaShapeRate(1.0, noise), GammaShapeRate(1.0, units) if relevance else None)
     run = minimise(iterate, unify(start), max_iterations, tolerance, progress)
     faults["There are no data: every row is missing or has a weight of 0."] = count == 0
     faults["`theta_prior` must be proper, with a variance above 0."] = (
         ~positive(jnp.diagonal(theta_prior.root)).all() & jnp.isfinite(root).all()
     )
-    return Fit(*run.state, *run[1:]), faults
+    return Fit._make((*run.state, *run[1:])), faults
 
 
 def _independent(precisions: Array) -> MvNormalMeanPrecisionRoot:
     return MvNormalMeanPrecisionRoot(jnp.zeros_like(precisions), jnp.diag(jnp.sqrt(precisions)))
 
 
-def _update_theta(
-    prior: MvNormalMeanPrecisionRoot, root: Array, precision: Array
-) -> MvNormalMeanPrecisionRoot:
+def _update_theta(prior: MvNormalMeanPrecisionRoot, root: Array, precision: Array) -> MvNormalMeanPrecisionRoot:
     """The prior times the plate's message to θ, by QR on their roots, since a precision matrix loses half the digits."""
-    both = stack_roots(
-        jnp.sqrt(precision) * root, jnp.vstack([prior.root, dot(prior.mean, prior.root)])
-    ).lower
+    both = stack_roots(jnp.sqrt(precision) * root, jnp.vstack([prior.root, dot(prior.mean, prior.root)])).lower
     return MvNormalMeanPrecisionRoot(Cholesky(both[:-1, :-1]).unwhiten(both[-1, :-1]), both[:-1, :-1])

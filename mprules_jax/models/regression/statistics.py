@@ -27,7 +27,7 @@ class Statistics(NamedTuple):
     """All that the rows seen so far say."""
 
     root: Float[Array, "d+1 d+1"]
-    count: Float[Array, ""]
+    weight: Float[Array, ""]
     """The sum of their weights."""
 
 
@@ -53,11 +53,7 @@ class Rows(NamedTuple):
 def as_design(x: Any) -> PointMass | MultivariateNormal:
     """The rows of x, known or uncertain. A plain vector is one column."""
     design = as_distribution(x, "x", PointMass | MultivariateNormal)
-    return (
-        PointMass(design.value[:, None])
-        if isinstance(design, PointMass) and design.value.ndim == 1
-        else design
-    )
+    return PointMass(design.value[:, None]) if isinstance(design, PointMass) and design.value.ndim == 1 else design
 
 
 def as_rows(x: Any, y: Numbers, weights: Numbers) -> Rows:
@@ -71,9 +67,7 @@ def as_rows(x: Any, y: Numbers, weights: Numbers) -> Rows:
         )
     weights = None if weights is None else as_float(weights, "weights")
     if weights is not None and weights.shape != y.shape:
-        raise ValueError(
-            f"`weights` must have one entry for each of the {len(y)} rows; got shape {weights.shape}."
-        )
+        raise ValueError(f"`weights` must have one entry for each of the {len(y)} rows; got shape {weights.shape}.")
     return Rows(design, y, weights)
 
 
@@ -85,7 +79,7 @@ def _step(statistics: Statistics, rows: Rows) -> tuple[Statistics, Faults]:
         raise ValueError(
             f"`x` must have {len(statistics.root) - 1} columns, like the rows before; got {len(new.root) - 1}."
         )
-    return Statistics(stack_roots(statistics.root, new.root).lower, statistics.count + new.count), faults
+    return Statistics(stack_roots(statistics.root, new.root).lower, statistics.weight + new.weight), faults
 
 
 def summarise(rows: Rows) -> tuple[Statistics, Faults]:
@@ -113,35 +107,27 @@ def summarise(rows: Rows) -> tuple[Statistics, Faults]:
     return Statistics(root, count), faults
 
 
-def _fold(
-    add: Callable[[Any, Array, Array], Any], start: Any, x: Array, y: Array, weights: Array | None
-) -> Any:
+def _fold(add: Callable[[Any, Array, Array], Any], start: Any, x: Array, y: Array, weights: Array | None) -> Any:
     """Fold `add(total, weighted rows of [x | y], their weights)` over blocks, without copying the data."""
     size = min(block_rows(x.shape[1]), len(y))
 
     def block(index: Array, total: Any) -> Any:
         first = jnp.minimum(index * size, len(y) - size)  # the last block overlaps the one before
-        own_x, own_y, weight = jax.tree.map(
-            lambda a: lax.dynamic_slice_in_dim(a, first, size), (x, y, weights)
-        )
+        own_x, own_y, weight = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), (x, y, weights))
         rows, weight = jnp.column_stack([own_x, own_y]), jnp.ones_like(own_y) if weight is None else weight
         used = (first + jnp.arange(size) >= index * size) & ~jnp.any(jnp.isnan(rows), 1) & (weight > 0)
-        return add(
-            total, jnp.where(used[:, None], rows * jnp.sqrt(weight)[:, None], 0), jnp.where(used, weight, 0)
-        )
+        return add(total, jnp.where(used[:, None], rows * jnp.sqrt(weight)[:, None], 0), jnp.where(used, weight, 0))
 
     return lax.fori_loop(0, -(-len(y) // size), block, start)
 
 
 def _gram(x: Array, y: Array, weights: Array | None) -> tuple[Array, Array]:
     def add(totals: Any, rows: Array, weight: Array) -> Any:
-        return add_compensated(*totals[0], dot(rows.T, rows)), add_compensated(*totals[1], jnp.sum(weight))
+        return add_compensated(totals[0], dot(rows.T, rows)), add_compensated(totals[1], jnp.sum(weight))
 
     gram, count = _fold(add, tuple((zero, zero) for zero in init(x.shape[1], y.dtype)), x, y, weights)
     return gram[0], count[0]
 
 
 def _root(x: Array, y: Array, weights: Array | None) -> Array:
-    return _fold(
-        lambda root, rows, _: stack_roots(root, rows.T).lower, init(x.shape[1], y.dtype).root, x, y, weights
-    )
+    return _fold(lambda root, rows, _: stack_roots(root, rows.T).lower, init(x.shape[1], y.dtype).root, x, y, weights)

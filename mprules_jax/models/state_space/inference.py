@@ -16,7 +16,7 @@ from ...numerics.linalg import cholesky, dot, sandwich
 from ...numerics.tuning import parallel_in_time
 from ..faults import Faults, raise_faults
 from ..series import as_distribution
-from .online import Link, as_link, as_state, call, checked_link, corrected, infinity_fault, observe, predict
+from .online import Link, as_links, as_state, call, checked_link, corrected, infinity_fault, observe, predict
 from .parallel import filter_in_parallel
 
 
@@ -50,7 +50,7 @@ def filter(
         observation_covariance: The covariance of the noise added to g.
         parallel: Whether to run in parallel over time, which needs two matrices. By default, on accelerators.
     """
-    links = (transition, transition_covariance), (observation, observation_covariance)
+    links = as_links(transition, transition_covariance, observation, observation_covariance)
     return _run(_Job(False, parallel), observations, initial, *links)
 
 
@@ -65,19 +65,15 @@ def smooth(
     parallel: bool | None = None,
 ) -> Result:
     """`filter`, and then Rauch, Tung and Striebel's backward pass."""
-    links = (transition, transition_covariance), (observation, observation_covariance)
+    links = as_links(transition, transition_covariance, observation, observation_covariance)
     return _run(_Job(True, parallel), observations, initial, *links)
 
 
-def _run(job: "_Job", observations: Numbers, initial: Any, transition: Any, observation: Any) -> Result:
+def _run(job: "_Job", observations: Numbers, initial: Any, transition: Link, observation: Link) -> Result:
     y, initial = as_float(observations, "observations"), as_distribution(initial, "initial", Normal)
     if y.ndim not in (1, 2, 3) or y.size == 0:
-        raise ValueError(
-            f"`observations` must be (T,), (T, p) or (B, T, p), and not empty; got shape {y.shape}."
-        )
-    return raise_faults(
-        *call(job, y, initial, as_link(*transition, "transition"), as_link(*observation, "observation"))
-    )
+        raise ValueError(f"`observations` must be (T,), (T, p) or (B, T, p), and not empty; got shape {y.shape}.")
+    return raise_faults(*call(job, y, initial, transition, observation))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,9 +92,7 @@ class _Job:
         parallel = linear and parallel_in_time(size) if self.parallel is None else self.parallel
 
         def series(y: Array) -> Result:
-            states, evidence = (filter_in_parallel if parallel else _filter)(
-                initial, transition, observation, y
-            )
+            states, evidence = (filter_in_parallel if parallel else _filter)(initial, transition, observation, y)
             return Result(_smooth(states, transition, parallel) if self.smooth else states, jnp.sum(evidence))
 
         result = (series if y.ndim == 2 else jax.vmap(series))(y)
@@ -108,9 +102,7 @@ class _Job:
         return result, faults
 
 
-def _filter(
-    initial: MvNormalMeanCovariance, transition: Link, observation: Link, y: Array
-) -> tuple[Any, Array]:
+def _filter(initial: MvNormalMeanCovariance, transition: Link, observation: Link, y: Array) -> tuple[Any, Array]:
     def step(predicted: MvNormalMeanCovariance, y: Array) -> tuple[MvNormalMeanCovariance, Any]:
         state, evidence = observe(predicted, observation, y)
         return predict(state, transition), (state, evidence)
@@ -149,6 +141,4 @@ def _smooth(filtered: MvNormalMeanCovariance, transition: Link, parallel: bool) 
         both = _chain(later, earlier)
         return both, both[:2]
 
-    return MvNormalMeanCovariance(
-        *blocked_scan(step, jax.tree.map(lambda leaf: leaf[-1], steps), steps, reverse=True)
-    )
+    return MvNormalMeanCovariance(*blocked_scan(step, jax.tree.map(lambda leaf: leaf[-1], steps), steps, reverse=True))

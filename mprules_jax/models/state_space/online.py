@@ -30,9 +30,7 @@ class Link(NamedTuple):
             mean, covariance, slope, leftover = self.function.linearise(state.mean, state.covariance)
             return Affine(mean, covariance + self.noise, slope, leftover + self.noise)
         matrix = self.function
-        return Affine(
-            dot(matrix, state.mean), sandwich(matrix, state.covariance) + self.noise, matrix, self.noise
-        )
+        return Affine(dot(matrix, state.mean), sandwich(matrix, state.covariance) + self.noise, matrix, self.noise)
 
 
 def as_link(function: Any, noise: Numbers, name: str) -> Link:
@@ -41,6 +39,13 @@ def as_link(function: Any, noise: Numbers, name: str) -> Link:
         raise ValueError(f"`{name}` must be a matrix or a FlowApproximation: write FlowApproximation(flow).")
     function = function if isinstance(function, FlowApproximation) else as_float(function, name)
     return Link(function, as_float(noise, f"{name}_covariance"))
+
+
+def as_links(
+    transition: Any, transition_noise: Numbers, observation: Any, observation_noise: Numbers
+) -> tuple[Link, Link]:
+    """Both of a model's links."""
+    return as_link(transition, transition_noise, "transition"), as_link(observation, observation_noise, "observation")
 
 
 def checked_link(link: Link, name: str, rows: int, columns: int) -> tuple[Link, Faults]:
@@ -55,27 +60,19 @@ def checked_link(link: Link, name: str, rows: int, columns: int) -> tuple[Link, 
         )
     fixed = jax.lax.stop_gradient(noise)
     faults = {
-        f"`{name}_covariance` must be symmetric and positive semi-definite.": ~(
-            symmetric(fixed) & semidefinite(fixed)
-        )
+        f"`{name}_covariance` must be symmetric and positive semi-definite.": ~(symmetric(fixed) & semidefinite(fixed))
     }
     if flow:
         return Link(function, noise), faults
-    return Link(function.reshape(shape), noise), faults | {
-        f"`{name}` must be finite.": ~jnp.isfinite(function).all()
-    }
+    return Link(function.reshape(shape), noise), faults | {f"`{name}` must be finite.": ~jnp.isfinite(function).all()}
 
 
 def as_state(state: Any, name: str) -> tuple[MvNormalMeanCovariance, Faults]:
     """Any single normal as the moments of a vector, and the check that it has them."""
     if state.batch_shape:
-        raise ValueError(
-            f"`{name}` must be a single normal; for a batch of shape {state.batch_shape} use jax.vmap."
-        )
+        raise ValueError(f"`{name}` must be a single normal; for a batch of shape {state.batch_shape} use jax.vmap.")
     moments = MvNormalMeanCovariance(jnp.atleast_1d(state.mean), jnp.atleast_2d(state.covariance))
-    return moments, {
-        f"`{name}` must be a proper normal, not a flat one.": ~jnp.isfinite(moments.covariance).all()
-    }
+    return moments, {f"`{name}` must be a proper normal, not a flat one.": ~jnp.isfinite(moments.covariance).all()}
 
 
 class Sensor(NamedTuple):
@@ -95,11 +92,7 @@ def sense(state: MvNormalMeanCovariance, observation: Link, y: Array) -> Sensor:
     factor = cholesky(jnp.where(both, image.covariance, identity_like(image.covariance)))
     innovation = jnp.where(seen, jnp.where(seen, y, 0) - image.mean, 0)
     return Sensor(
-        slope,
-        jnp.where(both, image.leftover, 0),
-        innovation,
-        factor,
-        factor.solve(dot(slope, state.covariance)).T,
+        slope, jnp.where(both, image.leftover, 0), innovation, factor, factor.solve(dot(slope, state.covariance)).T
     )
 
 
@@ -113,22 +106,14 @@ def corrected(
     )
 
 
-def observe(
-    state: MvNormalMeanCovariance, observation: Link, y: Array
-) -> tuple[MvNormalMeanCovariance, Array]:
+def observe(state: MvNormalMeanCovariance, observation: Link, y: Array) -> tuple[MvNormalMeanCovariance, Array]:
     """The state given y, and the log density of y."""
     slope, noise, innovation, factor, gain = sense(state, observation, y)
     evidence = (
-        -(
-            jnp.sum(~jnp.isnan(y), dtype=y.dtype) * LOG_2PI
-            + factor.log_det
-            + jnp.sum(factor.whiten(innovation) ** 2)
-        )
+        -(jnp.sum(~jnp.isnan(y), dtype=y.dtype) * LOG_2PI + factor.log_det + jnp.sum(factor.whiten(innovation) ** 2))
         / 2
     )
-    return corrected(state, gain, slope, innovation, noise), jnp.where(
-        jnp.all(factor.kept), evidence, jnp.nan
-    )
+    return corrected(state, gain, slope, innovation, noise), jnp.where(jnp.all(factor.kept), evidence, jnp.nan)
 
 
 def predict(state: MvNormalMeanCovariance, transition: Link) -> MvNormalMeanCovariance:
@@ -161,8 +146,7 @@ def step(
     observation_covariance: Numbers,
 ) -> State:
     """The filter after one more transition and observation. The arguments are those of `filter`."""
-    moving = as_link(transition, transition_covariance, "transition")
-    return _run(state, y, moving, as_link(observation, observation_covariance, "observation"))
+    return _run(state, y, *as_links(transition, transition_covariance, observation, observation_covariance))
 
 
 def _run(state: State, y: Numbers, *links: Link | None) -> State:

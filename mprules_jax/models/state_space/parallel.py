@@ -27,9 +27,7 @@ class _Stretch(NamedTuple):
 
 
 def _join(first: _Stretch, second: _Stretch) -> _Stretch:
-    damping = solve(
-        identity_like(first.slope) + dot(first.covariance, second.precision), identity_like(first.slope)
-    )
+    damping = solve(identity_like(first.slope) + dot(first.covariance, second.precision), identity_like(first.slope))
     onward, back = dot(second.slope, damping), dot(damping, first.slope).T
     return _Stretch(
         dot(onward, first.slope),
@@ -44,21 +42,13 @@ def filter_in_parallel(
     initial: MvNormalMeanCovariance, transition: Link, observation: Link, y: Array
 ) -> tuple[MvNormalMeanCovariance, Array]:
     """The filtered states and each step's log evidence."""
-    matrix, noise = (
-        transition.function,
-        MvNormalMeanCovariance(jnp.zeros_like(initial.mean), transition.noise),
-    )
+    matrix, noise = (transition.function, MvNormalMeanCovariance(jnp.zeros_like(initial.mean), transition.noise))
 
     def stretch(start: MvNormalMeanCovariance, matrix: Array, y: Array) -> _Stretch:
         slope, sensor_noise, innovation, factor, gain = sense(start, observation, y)
-        after, white = (
-            corrected(start, gain, slope, innovation, sensor_noise),
-            factor.whiten(dot(slope, matrix)),
-        )
+        after, white = (corrected(start, gain, slope, innovation, sensor_noise), factor.whiten(dot(slope, matrix)))
         moved = matrix - dot(gain, dot(slope, matrix))
-        return _Stretch(
-            moved, after.mean, after.covariance, dot(factor.whiten(innovation), white), dot(white.T, white)
-        )
+        return _Stretch(moved, after.mean, after.covariance, dot(factor.whiten(innovation), white), dot(white.T, white))
 
     first, rest = (
         stretch(initial, jnp.zeros_like(matrix), y[0]),

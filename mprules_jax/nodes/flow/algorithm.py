@@ -80,18 +80,14 @@ class FlowApproximation(Algorithm):
                 f"module with `forward` and `backward`; got {type(model).__name__}.{fix}"
             )
         if not isinstance(method, Linearization | Unscented):
-            raise RuleInputError(
-                f"FlowApproximation: `method` must be Linearization() or Unscented(); got {method!r}."
-            )
+            raise RuleInputError(f"FlowApproximation: `method` must be Linearization() or Unscented(); got {method!r}.")
         leaves, structure = jax.tree.flatten(model, is_leaf=_is_bijector)
         self.method, self.foreign = method, any(map(_is_bijector, leaves))
         statics = tuple(None if eqx.is_array(leaf) or _is_bijector(leaf) else leaf for leaf in leaves)
         if all(static is None for static in statics):
             self.arrays, self.statics = model, None
         else:
-            self.arrays = [
-                leaf if static is None else None for leaf, static in zip(leaves, statics, strict=True)
-            ]
+            self.arrays = [leaf if static is None else None for leaf, static in zip(leaves, statics, strict=True)]
             self.statics = (structure, *statics)
 
     @property
@@ -111,9 +107,7 @@ class FlowApproximation(Algorithm):
         model = self.model
         with jax.default_matmul_precision("highest"):
             image = (
-                (model.inverse if _is_bijector(model) else model.backward)(point)
-                if backward
-                else model.forward(point)
+                (model.inverse if _is_bijector(model) else model.backward)(point) if backward else model.forward(point)
             )
         if jnp.shape(image) != point.shape:
             raise RuleInputError(
@@ -121,9 +115,7 @@ class FlowApproximation(Algorithm):
             )
         return image.astype(point.dtype)
 
-    def linearise(
-        self, mean: Float[Array, " d"], covariance: Float[Array, "d d"], backward: bool = False
-    ) -> Affine:
+    def linearise(self, mean: Float[Array, " d"], covariance: Float[Array, "d d"], backward: bool = False) -> Affine:
         """The affine map and noise that stand for the flow, or its inverse, on N(mean, covariance)."""
         model, method, function = self.model, self.method, functools.partial(self.apply, backward=backward)
         self._check_length(len(mean), backward)
@@ -146,7 +138,5 @@ class FlowApproximation(Algorithm):
             raise RuleInputError(f"{side}, so Unscented's `kappa` must be above −{length}.")
 
     def __repr__(self) -> str:
-        model = (
-            self.model if isinstance(self.model, CompiledFlowModel) else f"{type(self.model).__name__}(...)"
-        )
+        model = self.model if isinstance(self.model, CompiledFlowModel) else f"{type(self.model).__name__}(...)"
         return f"FlowApproximation({model}, method={self.method})"

@@ -70,9 +70,7 @@ def match_moments(y: Belief, x: Belief, z: Belief, kappa: Array, omega: Array) -
     posterior_z = NormalMeanVariance(
         z.mean + jnp.where(blind, 0, deviation * found.mean), z.variance * jnp.where(blind, 1, found.variance)
     )
-    return Posterior(
-        side(y, x, -error), side(x, y, error), posterior_z, jnp.where(blind, 0, found.log_evidence)
-    )
+    return Posterior(side(y, x, -error), side(x, y, error), posterior_z, jnp.where(blind, 0, found.log_evidence))
 
 
 def _belief(message: Message, flat_variance: float = 1.0) -> Belief:

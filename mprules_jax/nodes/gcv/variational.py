@@ -4,13 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ...dispatch import energy_rule, marginal_rule, message_rule
-from ...distributions import (
-    ExponentialLinearQuadratic,
-    MultivariateNormal,
-    Normal,
-    PointMass,
-    UnivariateNormal,
-)
+from ...distributions import ExponentialLinearQuadratic, MultivariateNormal, Normal, PointMass, UnivariateNormal
 from ...distributions.exponential_linear_quadratic import reduced
 from ...distributions.joints import squared_distance
 from ...distributions.normal_algebra import add_noise, from_moments, linked_joint
@@ -54,21 +48,15 @@ def _around_mean(other: Scalar, z: Scalar, kappa: Scalar, omega: Scalar) -> Norm
 @message_rule(GCV, "z", q={"kappa": Scalar, "omega": Scalar, **_APART})
 @message_rule(GCV, "kappa", q={"z": Scalar, "omega": Scalar, **_JOINT})
 @message_rule(GCV, "kappa", q={"z": Scalar, "omega": Scalar, **_APART})
-def _to_factor(
-    other: Scalar, omega: Scalar, *pair: Normal, algorithm: GCVApproximation
-) -> ExponentialLinearQuadratic:
+def _to_factor(other: Scalar, omega: Scalar, *pair: Normal, algorithm: GCVApproximation) -> ExponentialLinearQuadratic:
     """a = −c = the other factor's mean, d = its variance, b = ⟨(y − x)²⟩⟨exp(−ω)⟩."""
     log_b = _log_square(pair) - omega.mean + omega.variance / 2
-    return ExponentialLinearQuadratic(
-        other.mean, None, -other.mean, other.variance, algorithm.method, log_b=log_b
-    )
+    return ExponentialLinearQuadratic(other.mean, None, -other.mean, other.variance, algorithm.method, log_b=log_b)
 
 
 @message_rule(GCV, "omega", q={"z": Scalar, "kappa": Scalar, **_JOINT})
 @message_rule(GCV, "omega", q={"z": Scalar, "kappa": Scalar, **_APART})
-def _to_omega(
-    z: Scalar, kappa: Scalar, *pair: Normal, algorithm: GCVApproximation
-) -> ExponentialLinearQuadratic:
+def _to_omega(z: Scalar, kappa: Scalar, *pair: Normal, algorithm: GCVApproximation) -> ExponentialLinearQuadratic:
     """a = −c = 1, d = 0, b = ⟨(y − x)²⟩⟨exp(−κz)⟩."""
     zero = jnp.zeros_like(z.mean)
     log_b = _log_square(pair) - _log_noise(z, kappa, PointMass(zero))
