@@ -6,7 +6,7 @@ import platform
 
 import jax
 
-from . import peers, rules
+from . import accuracy, peers, rules, scale, wide
 from .jobs import JOBS
 
 SUITES = {

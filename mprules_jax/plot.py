@@ -1,4 +1,4 @@
-"""Plots of results. They need matplotlib (the `plot` extra). Each draws on `ax`, or the current axes, and returns it."""
+"""Plots of results, with matplotlib (the `plot` extra). Each draws on `ax`, or the current axes, and returns it."""
 
 from statistics import NormalDist
 from typing import Any
@@ -16,7 +16,13 @@ from .numerics.arrays import Numbers
 
 
 def series(
-    normals: Normal, time: Numbers = None, *, component: int = 0, level: float = 0.9, ax: Axes | None = None, **style: Any
+    normals: Normal,
+    time: Numbers = None,
+    *,
+    component: int = 0,
+    level: float = 0.9,
+    ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """The means of a series of normals, in a band that holds `level` of each. `component` picks from vectors."""
     ax, mean, deviation = ax or plt.gca(), np.asarray(normals.mean), np.sqrt(normals.variance)
@@ -30,7 +36,9 @@ def series(
     return ax
 
 
-def states(marginals: Numbers, time: Numbers = None, *, labels: list[str] | None = None, ax: Axes | None = None) -> Axes:
+def states(
+    marginals: Numbers, time: Numbers = None, *, labels: list[str] | None = None, ax: Axes | None = None
+) -> Axes:
     """State probabilities (T, K), stacked over time."""
     ax, probs = ax or plt.gca(), np.asarray(getattr(marginals, "probs", marginals))
     if probs.ndim != 2:
@@ -51,7 +59,9 @@ def free_energy(fit: Any, *, ax: Axes | None = None, **style: Any) -> Axes:
     return ax
 
 
-def flow(normal: MultivariateNormal, algorithm: FlowApproximation, *, samples: int = 1500, ax: Axes | None = None) -> Axes:
+def flow(
+    normal: MultivariateNormal, algorithm: FlowApproximation, *, samples: int = 1500, ax: Axes | None = None
+) -> Axes:
     """A two-dimensional normal pushed through a flow: exact samples, under the message's 1σ and 2σ ellipses."""
     if normal.batch_shape + normal.event_shape != (2,):
         raise ValueError(f"`normal` must be a single normal of length 2; got {normal!r}.")

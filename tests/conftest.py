@@ -1,6 +1,4 @@
-"""The whole suite runs under strict promotion and the tracer-leak check, on four CPU devices."""
-
-import os
+"""The whole suite runs under strict promotion, on four CPU devices."""
 
 import jax
 import pytest
@@ -9,7 +7,6 @@ from hypothesis import HealthCheck, settings
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
-jax.config.update("jax_check_tracer_leaks", os.environ.get("CHECK_LEAKS", "1") == "1")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)

@@ -92,7 +92,7 @@ def cycle() -> Study:
             observation_covariance=jnp.exp(params["noise"][2]),
         )
 
-    optimiser = optax.adam(0.02)
+    optimiser = optax.chain(optax.clip_by_global_norm(10.0), optax.adam(optax.cosine_decay_schedule(0.02, 300)))
 
     def step(_: int, state: Any) -> Any:
         gradient = jax.grad(lambda params: -run(params, y[known]).log_evidence)(state[0])

@@ -15,6 +15,7 @@ class Edge(NamedTuple):
 
 _ARROWS = {"plain": "────", "message": "───▶", "marginal": "- -▶", "result": "◀═══"}
 _ROW, _LETTER = 26, 7.9
+_BOX = 'fill="#8882" stroke="currentColor"'
 _CELL = "text-align:left;vertical-align:top;padding:2px 14px 2px 0;overflow-wrap:anywhere"
 
 
@@ -64,9 +65,7 @@ def _drawing(name: str, edges: Sequence[Edge]) -> str:
     start = _LETTER * max(len(edge.name) for edge in inputs) + 10
     left, middle = start + 70, height / 2
     width = right = left + _LETTER * len(name) + 24
-    parts = [
-        f'<rect x="{left}" y="2" width="{right - left}" height="{height - 4}" rx="4" fill="#8882" stroke="currentColor"/>'
-    ]
+    parts = [f'<rect x="{left}" y="2" width="{right - left}" height="{height - 4}" rx="4" {_BOX}/>']
     parts.append(_label((left + right) / 2, middle, "middle", name))
     for row, edge in enumerate(inputs):
         y = 4 + _ROW * (row + 0.5)
@@ -74,7 +73,8 @@ def _drawing(name: str, edges: Sequence[Edge]) -> str:
     for edge in (edge for edge in edges if edge.style == "result"):
         parts += [_line(right, right + 70, middle, edge.style), _label(right + 76, middle, "start", edge.name)]
         width = right + 80 + _LETTER * len(edge.name)
-    return f'<svg role="img" width="{width + 2}" height="{height}" fill="currentColor" style="display:block;margin-bottom:6px">{"".join(parts)}</svg>'
+    look = 'role="img" fill="currentColor" style="display:block;margin-bottom:6px"'
+    return f'<svg width="{width + 2}" height="{height}" {look}>{"".join(parts)}</svg>'
 
 
 def _label(x: float, y: float, anchor: str, text: str) -> str:

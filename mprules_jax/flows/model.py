@@ -52,7 +52,7 @@ class FlowModel:
         if isinstance(layer, AdditiveCouplingLayer):
             if self.dim % layer.partition_dim or self.dim == layer.partition_dim:
                 raise ValueError(
-                    f"`partition_dim` must cut dim = {self.dim} into two or more equal blocks; got {layer.partition_dim}."
+                    f"`partition_dim` must cut {self.dim} into two or more equal blocks; got {layer.partition_dim}."
                 )
             plain = AdditiveCouplingLayer(layer.f, layer.partition_dim, permute=False)
             return [plain, *(self._resolve(PermutationLayer(), index, key) if layer.permute else [])]

@@ -49,7 +49,7 @@ def broadcast_call(function: Callable[..., Any], args: Sequence[Any], shapes: Se
 
 
 def blocked_scan(step: Callable[[Any, Any], tuple[Any, Any]], start: Any, inputs: Any, reverse: bool = False) -> Any:
-    """The outputs of `lax.scan`, a block of steps at a time: XLA makes one CPU kernel only of a loop with small buffers."""
+    """The outputs of `lax.scan`, a block at a time: XLA makes one CPU kernel only of a loop with small buffers."""
     length = len(jax.tree.leaves(inputs)[0])
     size = scan_block(length)
     extra = -length % size

@@ -15,14 +15,8 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array
 
+from .derivatives import with_shortcut
 from .tuning import lane_count
-
-
-def with_shortcut(plain: Callable[..., Any], shortcut: Callable[..., Any]) -> Callable[..., Any]:
-    """A function whose values come from `shortcut` and whose derivatives come from the equal `plain`."""
-    function = jax.custom_jvp(lambda *args: shortcut(*args))
-    function.defjvp(functools.partial(jax.jvp, plain))
-    return function
 
 
 def in_blocks(

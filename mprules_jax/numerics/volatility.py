@@ -4,25 +4,22 @@ With t ~ N(0, 1) and V = exp(centre + spread · t), the error is N(0, known + V)
 two modes: one near the prior, where `known` explains the error, and one where V does.
 """
 
-import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
 from .batching import all_in_batch
-from .lanes import with_shortcut
+from .derivatives import in_forward_mode, with_shortcut
 from .quadrature import hermite_rule, legendre_panels, weighted_moments
 from .safe import LOG_2PI, peak, safe_log
 from .tuning import on_accelerator
 
 
 class _Rule(NamedTuple):
-    """A number of Gauss–Hermite `points`, and the bounds on |spread| and on |spread| × error² / variance that it meets."""
+    """Gauss–Hermite `points`, good while |spread| < `width` and |spread| × error² / variance < `pull`."""
 
     points: int
     width: float
@@ -47,36 +44,22 @@ class Attribution(NamedTuple):
     share_variance: Float[Array, ""]
 
 
+@in_forward_mode
 def attribute_error(error: Array, known: Array, centre: Array, spread: Array) -> Attribution:
     """Integrate over t by the cheapest of three rules that is right to 3 × 10⁻³ at worst.
 
     A batch runs only the rules that its members need, and each member gets the answer that it would get alone.
     """
     args = (error, known, centre, spread)
+    suited = _suits(_MANY, *args)
+    near = _hermite(_suits(_FEW, *args) | ~suited, *args)
+
+    def member(suited: Array, near: Attribution, args: Any) -> Attribution:
+        return lax.cond(suited, lambda: near, lambda: _anywhere(*args))
+
     # The last rule is seldom needed, so a CPU takes a batch that needs it member by member.
-    last = _any_rule if on_accelerator() else with_shortcut(_any_rule, sequential_vmap(_own_rule))
-    needed = sum((~all_in_batch(_suits(rule, *args))).astype(jnp.int32) for rule in (_FEW, _MANY))
-    return lax.switch(
-        needed, [functools.partial(_hermite, _FEW), jax.checkpoint(_either_hermite), jax.checkpoint(last)], *args
-    )
-
-
-def _own_rule(*args: Array) -> Attribution:
-    return lax.cond(_suits(_MANY, *args), _either_hermite, _anywhere, *args)
-
-
-def _either_hermite(*args: Array) -> Attribution:
-    return _where_suited(_FEW, functools.partial(_hermite, _FEW), _hermite(_MANY, *args), args)
-
-
-def _any_rule(*args: Array) -> Attribution:
-    return _where_suited(_MANY, _either_hermite, _anywhere(*args), args)
-
-
-def _where_suited(rule: _Rule, method: Callable[..., Attribution], otherwise: Attribution, args: Any) -> Attribution:
-    suited = _suits(rule, *args)
-    found = method(*(jnp.where(suited, arg, 0.5) for arg in args))
-    return jax.tree.map(functools.partial(jnp.where, suited), found, otherwise)
+    mend = member if on_accelerator() else with_shortcut(member, sequential_vmap(member))
+    return lax.cond(all_in_batch(suited), lambda: near, lambda: mend(suited, near, args))
 
 
 def _suits(rule: _Rule, error: Array, known: Array, centre: Array, spread: Array) -> Array:
@@ -89,7 +72,7 @@ def _suits(rule: _Rule, error: Array, known: Array, centre: Array, spread: Array
     )
 
 
-def _hermite(rule: _Rule, error: Array, known: Array, centre: Array, spread: Array) -> Attribution:
+def _hermite(few: Array, error: Array, known: Array, centre: Array, spread: Array) -> Attribution:
     """Gauss–Hermite nodes, moved and narrowed by a damped Newton step from the prior."""
     per_unit = jnp.exp(-centre)  # all is measured in the prior's typical noise
     square, known = error**2 * per_unit, known * per_unit
@@ -100,18 +83,26 @@ def _hermite(rule: _Rule, error: Array, known: Array, centre: Array, spread: Arr
     scale = lax.rsqrt(1 + bend * damping + spread**2 * share / 2)
 
     # Node by node, which keeps a filter's whole step in one kernel and a batch along the vector lanes.
-    def add_node(sums: list[Array], point: tuple[Array, Array]) -> tuple[list[Array], None]:
-        node, log_weight = point
+    def add_node(sums: list[Array], node: Array, log_weight: Array) -> list[Array]:
         t = middle + scale * node
         noise = jnp.exp(spread * t)
         root = lax.rsqrt(known + noise)
         weight = root * jnp.exp(log_weight + (node**2 - t**2 - square * root**2) / 2)
         change = root**2 - share
         terms = (1, node, node**2, noise * root**2, change, change**2)
-        return [total + weight * term for total, term in zip(sums, terms, strict=True)], None
+        return [total + weight * term for total, term in zip(sums, terms, strict=True)]
 
-    points = hermite_rule(rule.points, error.dtype)
-    sums = lax.scan(add_node, [jnp.zeros_like(middle)] * 6, points, unroll=rule is _FEW)[0]
+    def total(rule: _Rule) -> list[Array]:
+        points: Any = hermite_rule(rule.points, error.dtype)
+        start = [jnp.zeros_like(middle)] * 6
+        return lax.scan(lambda sums, point: (add_node(sums, *point), None), start, points, unroll=rule is _FEW)[0]
+
+    sums = total(_FEW)
+    sums = lax.cond(
+        all_in_batch(few),
+        lambda: sums,
+        lambda: [jnp.where(few, *pair) for pair in zip(sums, total(_MANY), strict=True)],
+    )
     first, second, noise_share, change, change_square = (total * (1 / sums[0]) for total in sums[1:])
     return Attribution(
         jnp.log(sums[0] * scale) - (LOG_2PI + centre) / 2,

@@ -142,6 +142,6 @@ def test_columns_typed_to_two_decimals_pass():
 
 
 def test_categories_count_from_zero():
-    with pytest.raises(ValueError, match="from 0 to 2; categories count from 0. Got 3"):
+    with pytest.raises(ValueError, match=r"from 0 to 2; categories count from 0\. Got 3"):
         P.category(3, 3)
     assert np.isnan(jax.jit(lambda index: P.category(index, 3).value)(3)).all()

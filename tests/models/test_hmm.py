@@ -83,7 +83,7 @@ def is_fast(initial, matrix, logs):
 
 @pytest.mark.parametrize("states", [3, 11])
 def test_every_kind_of_long_chain_against_hmmlearn(states, x64):
-    initial, dense, logs = model(states, 4099)
+    initial, dense, logs = model(states, 12301)
     identity, ring = np.eye(states), np.roll(np.eye(states), 1, 0)
     onward = 0.999 * identity + 0.001 * np.eye(states, k=-1)
     for matrix, strength, fast in (

@@ -25,6 +25,16 @@ class Linear(eqx.Module):
         return jnp.linalg.solve(self.matrix, y)
 
 
+class Damped(eqx.Module):
+    flow: mp.CompiledFlowModel
+
+    def forward(self, x):
+        return 0.98 * self.flow.forward(x)
+
+    def backward(self, y):
+        return self.flow.backward(y / 0.98)
+
+
 def linear_model(size, seen):
     rng = np.random.default_rng(0)
     return {
@@ -40,7 +50,7 @@ def flow_model(params, method=None):
     flow = mp.FlowModel(2, [mp.AdditiveCouplingLayer(mp.PlanarFlow())] * 2).compile(params)
     return {
         "initial": V([1, 0], 0.01 * np.eye(2)),
-        "transition": mp.FlowApproximation(flow, method or mp.Linearization()),
+        "transition": mp.FlowApproximation(Damped(flow), method or mp.Linearization()),
         "transition_covariance": 0.001 * np.eye(2),
         "observation": np.eye(2),
         "observation_covariance": 0.01 * np.eye(2),
@@ -132,7 +142,7 @@ def test_no_drift_and_honest_intervals_over_ten_thousand_steps():
 
 
 def test_a_flow_is_learned_from_a_series():
-    truth, y = simulate(300)
+    truth, y = simulate(3000)
     slope = jax.grad(lambda params: state_space.filter(y, **flow_model(params)).log_evidence)
 
     def climb(step, params):

@@ -63,7 +63,7 @@ class Family(abc.ABC):
 
         def seed(nearest: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
             odds = jnp.where(observed, jnp.log(jnp.clip(nearest, 1e-6, 1e6)), -jnp.inf)
-            chosen = jax.random.categorical(key, odds.ravel()) == jnp.arange(odds.size, dtype=jnp.int32)
+            chosen = jax.random.categorical(key, odds.ravel()) == jnp.arange(odds.size)
             centre = jnp.sum(jnp.where(chosen.reshape(*odds.shape, 1), scaled, 0), (0, 1), keepdims=True)
             distance = jnp.sum((scaled - centre) ** 2, -1)
             return jnp.minimum(nearest, distance), distance

@@ -23,9 +23,9 @@ def with_restart(log_tensor: Array) -> Float[Array, "choices+1 out in"]:
 
 
 def chunk_count(chain: Chain, parallel: bool) -> int:
-    """About √T chunks, but never so many that their K × K summaries outgrow the T × K data."""
+    """About √T chunks, but never so many that composing their summaries, K³ each, outgrows the T × K data."""
     _, steps, states = chain.logs.shape
-    return max(min(4 * math.isqrt(steps), steps // states), 1) if parallel else 1
+    return max(min(4 * math.isqrt(steps), steps // states**2), 1) if parallel else 1
 
 
 def _filter_chunk(table: Array, start: Array, logs: Array, choice: Array) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -105,7 +105,7 @@ def fit(
         emission_prior: Likewise for symbols; else a gamma or a `NormalWishart`, for all states or for each.
             By default weak, and in the data's own units.
         start: Where to begin, in place of random restarts: `Parameters`, or an earlier fit.
-        restarts: The number of random starts.
+        restarts: The number of random starts. After several, the best is run again with one state emptied.
         max_iterations: The most iterations of each.
         tolerance: Stop when the free energy falls by less than this for each observation. None never stops.
         progress: Whether to show a progress bar.
@@ -178,14 +178,49 @@ def _fit(settings: _Settings, floats: Any, layout: Layout, key: PRNGKeyArray, to
         return minimise(step, parameters, settings.max_iterations, enough, settings.progress)
 
     if start is None:
-        runs = jax.lax.map(lambda k: run(_guess(priors, points, steps, k)), jax.random.split(key, settings.restarts))
-        winner = jnp.argmin(jnp.nan_to_num(runs.free_energy[:, -1], nan=jnp.inf))
-        best = jax.tree.map(lambda leaf: leaf[winner], runs)
+        best = _best_of(run, functools.partial(_guess, priors, points, steps), priors, key, settings.restarts)
     else:
         if jax.tree.map(jnp.shape, start) != jax.tree.map(jnp.shape, priors):
             raise ValueError(f"`start` must have the classes and shapes of the priors, {priors}; got {start}.")
         best = run(start)
     return Fit(*best.state, *best[1:]), faults
+
+
+def _best_of(
+    run: Callable[[Parameters], Run],
+    guess: Callable[[PRNGKeyArray], Parameters],
+    priors: Parameters,
+    key: PRNGKeyArray,
+    restarts: int,
+) -> Run:
+    """The best of the random starts, and of one more start from that with its least used state emptied.
+
+    Random starts tend to split a true state in two when there are states to spare, and never undo it.
+    """
+    keys = jax.random.split(key, restarts + (restarts > 1))
+
+    def attempt(best: Run, index: Array) -> tuple[Run, None]:
+        start = jax.tree.map(
+            functools.partial(jnp.where, index < restarts), guess(keys[index]), _emptied(best.state, priors)
+        )
+        new = run(start)
+        better = (index == 0) | (new.free_energy[-1] < best.free_energy[-1])
+        return jax.tree.map(functools.partial(jnp.where, better), new, best), None
+
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(run, priors))
+    return jax.lax.scan(attempt, nothing, jnp.arange(len(keys)))[0]
+
+
+def _emptied(current: Parameters, priors: Parameters) -> Parameters:
+    """The parameters with all that concerns the least entered state back at its prior."""
+    table = jax.tree.leaves(current.transition)[0]
+    spare = jnp.arange(len(table)) == jnp.argmin(jnp.sum(table.reshape(len(table), -1), 1))
+    symbols = isinstance(priors.emission, DirichletCollection)
+    masks = (spare, spare[:, None] | spare[None], spare[None] if symbols else spare)
+    return Parameters._make(
+        jax.tree.map(lambda new, old, mask=mask: jnp.where(align(mask, new.ndim), old, new), own, prior)
+        for own, prior, mask in zip(current, priors, masks, strict=True)
+    )
 
 
 def _full_priors(given: Parameters, settings: _Settings, points: Array, observed: Array) -> Parameters:

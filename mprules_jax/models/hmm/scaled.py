@@ -19,7 +19,7 @@ from ...numerics.linalg import dot, einsum
 from ...numerics.tuning import UNROLLED_STATES, chain_chunks, warm_up_steps
 from .chain import Chain, chunked, unchunked
 
-_FORWARD_PASSES = 6
+_FORWARD_PASSES = 16  # about half of what `exact` would cost
 
 
 class Forward(NamedTuple):

@@ -132,7 +132,7 @@ def _compiled(
     (root, count), faults = summarise(data) if isinstance(data, Rows) else (data, {})
     size, eps = len(root) - 1, float(jnp.finfo(root.dtype).eps)
     if theta_prior is not None and theta_prior.batch_shape + theta_prior.event_shape != (size,):
-        raise ValueError(f"`theta_prior` must be one normal of length {size}, like a row of `x`; got {theta_prior!r}.")
+        raise ValueError(f"`theta_prior` must be one normal of length {size}, like a row; got {theta_prior!r}.")
     squares = jnp.sum(root**2, 1) / count
     squares = jnp.where(squares > 0, squares, 1)
     units = squares[-1] / squares[:-1]
@@ -179,6 +179,6 @@ def _independent(precisions: Array) -> MvNormalMeanPrecisionRoot:
 
 
 def _update_theta(prior: MvNormalMeanPrecisionRoot, root: Array, precision: Array) -> MvNormalMeanPrecisionRoot:
-    """The prior times the plate's message to θ, by QR on their roots, since a precision matrix loses half the digits."""
+    """The prior times the plate's message to θ, by QR on their roots: a precision would lose half the digits."""
     both = stack_roots(jnp.sqrt(precision) * root, jnp.vstack([prior.root, dot(prior.mean, prior.root)])).lower
     return MvNormalMeanPrecisionRoot(Cholesky(both[:-1, :-1]).unwhiten(both[-1, :-1]), both[:-1, :-1])

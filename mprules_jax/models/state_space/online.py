@@ -55,8 +55,9 @@ def checked_link(link: Link, name: str, rows: int, columns: int) -> tuple[Link, 
     shape = (columns, columns) if flow else jnp.atleast_2d(function).shape
     if shape != (rows, columns) or noise.shape != (rows, rows):
         raise ValueError(
-            f"`{name}` must map {columns} entries to {rows}, as a {rows} × {columns} matrix does, and `{name}_covariance` "
-            f"must be {rows} × {rows}; got {shape} and {link.noise.shape}. Observations have a row for each step."
+            f"`{name}` must map {columns} entries to {rows}, as a {rows} × {columns} matrix does, and "
+            f"`{name}_covariance` must be {rows} × {rows}; got {shape} and {link.noise.shape}. "
+            "Observations have a row for each step."
         )
     fixed = jax.lax.stop_gradient(noise)
     faults = {

@@ -69,7 +69,7 @@ class FlowApproximation(Algorithm):
     statics: tuple[Any, ...] | None = eqx.field(static=True)
     foreign: bool = eqx.field(static=True)
 
-    def __init__(self, model: Any, method: Linearization | Unscented = Linearization()) -> None:  # noqa: B008
+    def __init__(self, model: Any, method: Linearization | Unscented = Linearization()) -> None:
         if not (
             _is_bijector(model)
             or (isinstance(model, eqx.Module) and hasattr(model, "forward") and hasattr(model, "backward"))
