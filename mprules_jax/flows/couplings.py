@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from ..numerics.arrays import is_concrete
 from ..numerics.safe import safe_sqrt
 
 RADIAL_FLOOR = 1e-4
@@ -92,6 +93,10 @@ class ModuleCoupling(Coupling):
     @classmethod
     def of(cls, module: eqx.Module) -> "ModuleCoupling":
         """The structure of `module`, whose arrays must be concrete."""
+        if not is_concrete(module):
+            raise ValueError(
+                "A coupling's module is only a template: build it outside jit, and tune the flow's `params`."
+            )
 
         def stand_in(leaf: Any) -> Any:
             if not eqx.is_array(leaf):

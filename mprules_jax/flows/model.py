@@ -101,9 +101,8 @@ class FlowModel:
         return f"FlowModel(dim={self.dim}, {len(self._couplings)} couplings, {self.nr_params} parameters)"
 
 
-@jax.jit
 def _draw(model: FlowModel, key: PRNGKeyArray) -> Array:
-    # One draw for each kind of layer, so that compile time does not grow with depth.
+    # One draw for each kind of layer, however deep the flow.
     layers, rows = model._couplings, {}
     for kind, layer in enumerate(dict.fromkeys(layers)):
         keys = jax.random.split(jax.random.fold_in(key, kind), (layers.count(layer), layer.params_shape(model.dim)[0]))

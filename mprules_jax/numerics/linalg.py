@@ -28,11 +28,11 @@ def outer(a: Array, b: Array) -> Float[Array, "..."]:
     return a.reshape(a.shape + (1,) * b.ndim) * b.reshape((1,) * a.ndim + b.shape)
 
 
-def dot(a: Array, b: Array) -> Float[Array, "..."]:
-    """The product of scalars, vectors or matrices."""
+def dot(a: Array, b: Array, unrolled: int = UNROLLED_SIZE) -> Float[Array, "..."]:
+    """The product of scalars, vectors or matrices. Sums of up to `unrolled` terms are written out."""
     if a.ndim == 0 or b.ndim == 0:
         return a * b
-    if a.shape[-1] <= UNROLLED_SIZE:
+    if a.shape[-1] <= unrolled:
         return functools.reduce(operator.add, (outer(a[..., i], b[i]) for i in range(a.shape[-1])))
     if a.ndim == b.ndim == 1:
         return jnp.sum(a * b)

@@ -8,6 +8,9 @@ UNROLLED_SIZE = 4
 UNROLLED_STATES = 8
 """An HMM with up to this many states runs without matrix products, so that each pass is one CPU kernel."""
 
+ROUTED_CHOICES = 8
+"""Up to this many input values, an HMM multiplies by all its matrices at once; above, it gathers each one."""
+
 LOG_DOMAIN_ENTRIES = 16
 """Tensors up to this many entries are always contracted in logarithms, which saves a branch."""
 

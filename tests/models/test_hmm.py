@@ -37,10 +37,10 @@ def enumerate_paths(initial, log_tensor, logs, inputs=()):
     )
 
 
-@pytest.mark.parametrize("learned", [False, True])
-def test_inputs_and_gaps_against_enumeration(learned, dtype):
-    initial, tensor, logs = model(2, 10, 3, 2)
-    inputs, mask = (np.arange(9) % 3, [0, 1, 1, 0, 1, 0, 0, 1, 1]), np.arange(10) != 4
+@pytest.mark.parametrize(("learned", "size"), [(False, 3), (True, 7)])
+def test_inputs_and_gaps_against_enumeration(learned, size, dtype):
+    initial, tensor, logs = model(2, 10, size, 2)
+    inputs, mask = (np.arange(9) % size, [0, 1, 1, 0, 1, 0, 0, 1, 1]), np.arange(10) != 4
     transition = mp.DirichletCollection(3 * tensor) if learned else tensor
     log_tensor = digamma(3 * tensor) - digamma(3) if learned else np.log(tensor)
     paths, scores, expected = enumerate_paths(initial, log_tensor, logs * mask[:, None], inputs)
@@ -99,6 +99,13 @@ def test_every_kind_of_long_chain_against_hmmlearn(states, x64):
             same(hmm.smooth(initial, matrix, strength * logs, parallel=parallel), expected, 1e-8)
     score, path = _hmmc.viterbi(initial, dense.T.copy(), logs)
     same(hmm.viterbi(initial, dense, logs), hmm.Path(path, score), 1e-12)
+
+
+@pytest.mark.parametrize("choices", [3, 1100])
+def test_a_long_batch_with_inputs_is_the_same_in_parallel(choices, x64):
+    initial, tensor, logs = model(3, 2200, choices)
+    given, inputs = (initial, tensor, logs.reshape(2, 1100, 3)), (np.arange(2198).reshape(2, 1099) % choices,)
+    same(*(hmm.smooth(*given, inputs=inputs, lengths=[900, 1100], parallel=way) for way in (False, True)), 1e-10)
 
 
 def test_against_dynamax(lenient):

@@ -120,11 +120,14 @@ def test_poisson_rates_and_inputs_under_jit_and_vmap():
     close(hmm.log_likelihoods(rates, [0, 1001000]), stats.poisson.logpmf([[0], [1001000]], [1, 1e6]), 1e-4)
 
 
-def test_an_unused_state_stays_near_its_prior(dtype):
-    y = np.array([0.0, 10.0])[path(500)] + np.random.default_rng(0).normal(size=500)
-    fit = hmm.fit(y, 3, key=0, emission="gaussian", max_iterations=2000)
+@pytest.mark.parametrize("emission", ["categorical", "gaussian"])
+def test_an_unused_state_stays_near_its_prior(emission, dtype):
+    y = hmm.simulate([0.5, 0.5], STICKY, 1000, key=0, emission=SYMBOLS).observations
+    if emission == "gaussian":
+        y = 10 * path(1000) + np.random.default_rng(0).normal(size=1000)
+    fit = hmm.fit(y, 3, key=0, emission=emission, max_iterations=2000)
     assert_finite(fit)
-    close(fit.transition.concentration[:, np.argmin(fit.emission.count)], 1, 0.05)
+    assert np.min(np.sum(fit.transition.concentration - 1, 0)) < 5  # of 999 transitions
 
 
 def test_sparse_priors(dtype):

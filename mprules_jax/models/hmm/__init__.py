@@ -1,10 +1,11 @@
 """Hidden Markov models: chains of DiscreteTransition nodes."""
 
 from .inference import Filtered, Path, Smoothed, filter, log_evidence, sample_paths, smooth, viterbi
-from .learning import Fit, Parameters, fit
+from .learning import Fit, fit
 from .normal_wishart import NormalWishart
 from .observations import Simulation, log_likelihoods, simulate
 from .online import State, forecast, init, step
+from .restarts import Parameters
 
 __all__ = [
     "Filtered",

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from ...distributions import DirichletCollection, Gamma, GammaShapeRate, convert, kl_divergence
 from ...distributions.base import as_key
 from ...distributions.checks import positive
-from ...numerics.arrays import Numbers, align, checked_size, is_concrete, unify
+from ...numerics.arrays import Numbers, checked_size, is_concrete, unify
 from ...numerics.tuning import parallel_in_time
 from ..faults import Faults, raise_faults
 from ..iteration import Run, minimise
@@ -32,14 +32,7 @@ from .chain import (
 from .emissions import FAMILIES, family_of, state_count
 from .observations import as_emission, as_points, missing_as_zeros
 from .passes import smooth_chain
-
-
-class Parameters(NamedTuple):
-    """Distributions of an HMM's three parameters. A known one is a `PointMass`."""
-
-    initial: Any
-    transition: Any
-    emission: Any
+from .restarts import Parameters, best_of, random_start, with_counts
 
 
 class Fit(NamedTuple):
@@ -178,49 +171,12 @@ def _fit(settings: _Settings, floats: Any, layout: Layout, key: PRNGKeyArray, to
         return minimise(step, parameters, settings.max_iterations, enough, settings.progress)
 
     if start is None:
-        best = _best_of(run, functools.partial(_guess, priors, points, steps), priors, key, settings.restarts)
+        best = best_of(run, functools.partial(random_start, priors, points, steps), priors, key, settings.restarts)
     else:
         if jax.tree.map(jnp.shape, start) != jax.tree.map(jnp.shape, priors):
             raise ValueError(f"`start` must have the classes and shapes of the priors, {priors}; got {start}.")
         best = run(start)
     return Fit(*best.state, *best[1:]), faults
-
-
-def _best_of(
-    run: Callable[[Parameters], Run],
-    guess: Callable[[PRNGKeyArray], Parameters],
-    priors: Parameters,
-    key: PRNGKeyArray,
-    restarts: int,
-) -> Run:
-    """The best of the random starts, and of one more start from that with its least used state emptied.
-
-    Random starts tend to split a true state in two when there are states to spare, and never undo it.
-    """
-    keys = jax.random.split(key, restarts + (restarts > 1))
-
-    def attempt(best: Run, index: Array) -> tuple[Run, None]:
-        start = jax.tree.map(
-            functools.partial(jnp.where, index < restarts), guess(keys[index]), _emptied(best.state, priors)
-        )
-        new = run(start)
-        better = (index == 0) | (new.free_energy[-1] < best.free_energy[-1])
-        return jax.tree.map(functools.partial(jnp.where, better), new, best), None
-
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(run, priors))
-    return jax.lax.scan(attempt, nothing, jnp.arange(len(keys)))[0]
-
-
-def _emptied(current: Parameters, priors: Parameters) -> Parameters:
-    """The parameters with all that concerns the least entered state back at its prior."""
-    table = jax.tree.leaves(current.transition)[0]
-    spare = jnp.arange(len(table)) == jnp.argmin(jnp.sum(table.reshape(len(table), -1), 1))
-    symbols = isinstance(priors.emission, DirichletCollection)
-    masks = (spare, spare[:, None] | spare[None], spare[None] if symbols else spare)
-    return Parameters._make(
-        jax.tree.map(lambda new, old, mask=mask: jnp.where(align(mask, new.ndim), old, new), own, prior)
-        for own, prior, mask in zip(current, priors, masks, strict=True)
-    )
 
 
 def _full_priors(given: Parameters, settings: _Settings, points: Array, observed: Array) -> Parameters:
@@ -251,20 +207,6 @@ def _full_priors(given: Parameters, settings: _Settings, points: Array, observed
     )
 
 
-def _with_counts(prior: Any, counts: Array) -> Any:
-    return DirichletCollection(prior.concentration + counts) if isinstance(prior, DirichletCollection) else prior
-
-
-def _guess(priors: Parameters, points: Array, steps: Steps, key: PRNGKeyArray) -> Parameters:
-    """Random emissions, and transitions that stay in their state with a random probability."""
-    shape, (stay_key, emission_key) = priors.transition.event_shape, jax.random.split(key)
-    stay = jax.random.uniform(stay_key, (), points.dtype, 0.3, 0.9)
-    matrix = stay * jnp.eye(shape[0], dtype=points.dtype) + (1 - stay) / shape[0]
-    counts = jnp.sum(steps.live, dtype=points.dtype) / math.prod(shape[1:]) * align(matrix, len(shape))
-    emission = family_of(priors.emission).guess(priors.emission, points, steps.observed, shape[0], emission_key)
-    return Parameters(priors.initial, _with_counts(priors.transition, counts), emission)
-
-
 def _iterate(priors: Parameters, points: Array, steps: Steps, current: Parameters) -> tuple[Parameters, Array]:
     """Update q(states), take the free energy there, and then update the parameters."""
     family, shape = family_of(priors.emission), priors.transition.event_shape
@@ -272,8 +214,8 @@ def _iterate(priors: Parameters, points: Array, steps: Steps, current: Parameter
     evidence, marginals, counts = smooth_chain(chain, parallel_in_time(shape[0]))
     divergence = kl_divergence(current.initial, priors.initial) + kl_divergence(current.transition, priors.transition)
     updated = Parameters(
-        _with_counts(priors.initial, jnp.sum(marginals[:, 0], 0)),
-        _with_counts(priors.transition, from_choices(jnp.sum(counts, 0), shape)),
+        with_counts(priors.initial, jnp.sum(marginals[:, 0], 0)),
+        with_counts(priors.transition, from_choices(jnp.sum(counts, 0), shape)),
         family.update(priors.emission, points, jnp.where(steps.observed[..., None], marginals, 0)),
     )
     return updated, divergence + family.divergence(current.emission, priors.emission) - jnp.sum(evidence)

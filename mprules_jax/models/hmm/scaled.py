@@ -15,9 +15,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from ...numerics.batching import all_in_batch
-from ...numerics.linalg import dot, einsum
-from ...numerics.tuning import UNROLLED_STATES, chain_chunks, warm_up_steps
+from ...numerics.tuning import chain_chunks, warm_up_steps
 from .chain import Chain, chunked, unchunked
+from .lane_algebra import apply_chosen, over_states, tally
 
 _FORWARD_PASSES = 16  # about half of what `exact` would cost
 
@@ -38,33 +38,6 @@ def _by_lane(array: Array, chunks: int, fill: float = 0) -> Array:
 def in_time_order(chain: Chain, filtered: Float[Array, "length k lanes"]) -> Float[Array, "b t k"]:
     """A forward pass's probabilities by sequence, with zeros at the steps that do not exist."""
     return jnp.where(chain.steps.live[..., None], unchunked(filtered.reshape(-1, filtered.shape[-1]).T, chain), 0)
-
-
-def _routed(vectors: Array, choice: Array, choices: int) -> Float[Array, "choices*k lanes"]:
-    """Each lane's vector in the block of its choice, so that one product applies each lane's own matrix."""
-    chosen = jnp.arange(choices, dtype=choice.dtype)[:, None, None] == choice[None, None]
-    return jnp.where(chosen, vectors[None], 0).reshape(-1, vectors.shape[-1])
-
-
-def _apply(tensor: Array, vectors: Array, choice: Array) -> Float[Array, "k lanes"]:
-    """Each lane's matrix times its vector; or ones, where there is no transition."""
-    side_by_side = jnp.swapaxes(tensor, 0, 1).reshape(tensor.shape[1], -1)
-    routed = vectors if len(tensor) == 1 else _routed(vectors, choice, len(tensor))
-    if len(routed) <= UNROLLED_STATES:
-        product = _add(side_by_side[:, j, None] * routed[None, j] for j in range(len(routed)))
-    else:
-        product = dot(side_by_side, routed)
-    return jnp.where(choice[None] < len(tensor), product, 1)
-
-
-def _over_states(combine: Any, vectors: Array) -> Float[Array, "1 lanes"]:
-    """Reduce by `jnp.add` or `jnp.maximum`. A few rows are written out, so that they stay in a fused kernel."""
-    if len(vectors) <= UNROLLED_STATES:
-        return functools.reduce(combine, vectors)[None]
-    return (jnp.sum if combine is jnp.add else jnp.max)(vectors, 0, keepdims=True)
-
-
-_add = functools.partial(functools.reduce, jnp.add)
 
 
 def _settle(
@@ -105,13 +78,13 @@ def forward(chain: Chain) -> Forward:
         predicted, filtered, evidence = carry
         own = jnp.where(_at(observed, t)[None], _at(logs, t, 1).T, 0)
         own += jnp.where(_at(first, t)[None], chain.log_initial[:, None], 0)
-        shift = _over_states(jnp.maximum, own)
+        shift = over_states(jnp.maximum, own)
         # With every prediction above the floor, what underflows here is negligible in all that follows.
         joint = jnp.where(predicted >= floor, predicted, jnp.nan) * jnp.exp(own - shift)
-        total = _over_states(jnp.add, joint)
+        total = over_states(jnp.add, joint)
         posterior = joint * (1 / total)
         evidence = _put(evidence, t, (jnp.log(total) + shift)[0])
-        return _apply(tensor, posterior, _at(choice, t)), _put(filtered, t, posterior), evidence
+        return apply_chosen(tensor, posterior, _at(choice, t)), _put(filtered, t, posterior), evidence
 
     def sweep(begin: Any, start: Array, results: tuple[Array, Array]) -> tuple[Array, Any, Array]:
         end, filtered, evidence = lax.fori_loop(begin, length, step, (start, *results))
@@ -126,39 +99,27 @@ def forward(chain: Chain) -> Forward:
 def backward(chain: Chain, filtered: Array) -> tuple[Float[Array, "b t k"], Float[Array, "b choices out in"]]:
     """The marginals and the expected transitions, from a reliable forward pass."""
     tensor, (length, states, lanes), size = jnp.exp(chain.log_tensor), filtered.shape, len(chain.logs)
-    chunks, rows, reverse = lanes // size, len(tensor) * states, jnp.swapaxes(tensor, 1, 2)
+    chunks, reverse, pairs = lanes // size, jnp.swapaxes(tensor, 1, 2), tally(tensor, size, lanes // size)
     live, choice = _by_lane(chain.steps.live, chunks), _by_lane(chain.steps.leaving, chunks, len(tensor))
-    # Small counts are kept for each lane, so that the loop needs no matrix product.
-    groups = lanes if rows <= UNROLLED_STATES or chunks == 1 else size
 
     def step(back: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         later, marginals, counts = carry
         t = length - 1 - back
         now, own = _at(filtered, t), _at(choice, t)
-        surprise = later / _apply(tensor, now, own)
-        marginal = now * _apply(reverse, surprise, own)
-        marginal *= 1 / _over_states(jnp.add, marginal)
-        routed = _routed(surprise, own, len(tensor))
-        if groups == lanes:
-            counts += routed[:, None] * now[None]
-        else:
-            counts += einsum("ibc,jbc->bij", routed.reshape(-1, size, chunks), now.reshape(-1, size, chunks))
-        return marginal, _put(marginals, t, jnp.where(_at(live, t)[None], marginal, 0).T, 1), counts
+        surprise = later / apply_chosen(tensor, now, own)
+        marginal = now * apply_chosen(reverse, surprise, own)
+        marginal *= 1 / over_states(jnp.add, marginal)
+        marginals = _put(marginals, t, jnp.where(_at(live, t)[None], marginal, 0).T, 1)
+        return marginal, marginals, pairs.add(counts, surprise, now, own)
 
     def sweep(begin: Any, start: Array, results: tuple[Array, Array]) -> tuple[Array, Any, Array]:
-        end, marginals, counts = lax.fori_loop(begin, length, step, (start, results[0], jnp.zeros_like(results[1])))
+        end, marginals, counts = lax.fori_loop(begin, length, step, (start, results[0], pairs.zero))
         return end, (marginals, counts), jnp.array(True)
 
-    empty = (
-        lax.empty((lanes, length, states), tensor.dtype),
-        jnp.zeros((rows, states, lanes) if groups == lanes else (size, rows, states), tensor.dtype),
-    )
+    empty = (lax.empty((lanes, length, states), tensor.dtype), pairs.zero)
     guess = jnp.full((states, lanes), 1 / states, tensor.dtype)
     (marginals, counts), _ = _settle(sweep, guess, empty, length, chunks, True)
-    if groups == lanes:
-        counts = jnp.moveaxis(jnp.sum(counts.reshape(rows, states, size, chunks), -1), -1, 0)
-    counts = counts.reshape(size, *tensor.shape)
-    return unchunked(marginals, chain), counts * tensor[None]
+    return unchunked(marginals, chain), pairs.finish(counts).reshape(size, *tensor.shape) * tensor[None]
 
 
 _at = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
