@@ -63,7 +63,9 @@ def measure(job: Job, dtype: str, pyhgf: str | None) -> list[Measure]:
                 error = np.linalg.norm(np.subtract(ours, answer["summary"][name])) / np.linalg.norm(ours)
                 if contender.rival and not name.startswith("_") and not error <= job.tolerance[dtype]:
                     raise RuntimeError(f"{job.name}, {dtype}: {contender.label}'s {name} differs by {error:.2g}.")
-        times = np.min([[timer() for timer in timers] for _ in range(ROUNDS)], axis=0)
+        times = [timer() for timer in timers]
+        for _ in range(ROUNDS - 1):  # a call of over a second is steady enough as it is
+            times = [time if time > 1 else min(time, timer()) for time, timer in zip(times, timers, strict=True)]
     return [Measure(c, t, a["first"], a["megabytes"]) for c, t, a in zip(contenders, times, answers, strict=True)]
 
 

@@ -1,5 +1,7 @@
 """The whole suite runs under strict promotion, on four CPU devices."""
 
+import gc
+
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +14,14 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def small_heap():
+    """JAX's leak check collects garbage after many a trace, which is slow unless old objects are set aside."""
+    gc.freeze()
+    yield
+    gc.collect()
 
 
 @pytest.fixture(params=["float32", "float64"])

@@ -14,8 +14,7 @@ from ...numerics.tuning import parallel_in_time
 from ..faults import Faults, raise_faults
 from ..series import padded
 from .chain import Chain, Layout, as_initial, as_layout, as_transition, build_chain, from_choices
-from .exact import log_filter
-from .passes import chain_evidence, filter_chain, smooth_chain
+from .passes import chain_evidence, filter_chain, log_filter_chain, smooth_chain
 from .paths import best_paths, draw_paths
 
 
@@ -149,7 +148,7 @@ def _viterbi(chain: Chain, *_: Any) -> Path:
 
 
 def _sample(chain: Chain, _: tuple[int, ...], parallel: bool, keys: PRNGKeyArray) -> Array:
-    draw = functools.partial(draw_paths, chain, log_filter(chain, parallel)[0])
+    draw = functools.partial(draw_paths, chain, log_filter_chain(chain, parallel))
     return jnp.swapaxes(jax.lax.map(draw, keys), 0, 1)
 
 

@@ -62,6 +62,17 @@ def chain_evidence(chain: Chain, parallel: bool) -> Float[Array, " b"]:
     return filter_chain(chain, parallel)[0]
 
 
+def log_filter_chain(chain: Chain, parallel: bool) -> Float[Array, "b t k"]:
+    """The logarithms of the filtered marginals, without derivatives."""
+    if parallel:
+        return exact.log_filter(chain, parallel)[0]
+    chain = jax.lax.stop_gradient(chain)
+    fast = scaled.forward(chain)
+    return branch(
+        fast.reliable, lambda: jnp.log(scaled.in_time_order(chain, fast.filtered)), lambda: exact.log_filter(chain)[0]
+    )
+
+
 def _evidence_jvp(parallel: bool, primals: tuple[Chain], tangents: tuple[Chain]) -> tuple[tuple[Array, ...], Array]:
     """The smoother's results, which are the derivatives of the log evidence; and its tangent."""
     smoothed = smooth_chain(*primals, parallel)
