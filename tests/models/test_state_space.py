@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.optimize
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import mprules_jax as mp
@@ -141,16 +142,14 @@ def test_no_drift_and_honest_intervals_over_ten_thousand_steps():
         assert 0.88 < np.mean((states.mean - truth) ** 2 < 1.645**2 * states.variance) < 0.92
 
 
-def test_a_flow_is_learned_from_a_series():
+def test_a_flow_is_learned_from_a_series(x64):
     truth, y = simulate(3000)
-    slope = jax.grad(lambda params: state_space.filter(y, **flow_model(params)).log_evidence)
-
-    def climb(step, params):
-        return params + 0.02 * 0.99 ** step.astype(float) * jnp.sign(slope(params))
-
-    start = jnp.array([-3.5, 0.5, 0.1, 0.1, 0.8, -0.1])
-    learned, true = (flow_model(p)["transition"].model for p in (jax.lax.fori_loop(0, 400, climb, start), OSCILLATOR))
-    near(learned.forward(truth), true.forward(truth), 0.02)
+    loss = jax.jit(jax.value_and_grad(lambda params: -state_space.filter(y, **flow_model(params)).log_evidence))
+    learned = scipy.optimize.minimize(loss, [-3.5, 0.5, 0.1, 0.1, 0.8, -0.1], jac=True).x
+    # By Wilks' theorem, twice the maximum's gain over the truth is χ² with 6 degrees of freedom: under 22.5 at 99.9 %.
+    assert 0 < 2 * (loss(np.array(OSCILLATOR))[0] - loss(learned)[0]) < 22.5
+    maps = [flow_model(params)["transition"].model.forward(truth) for params in (learned, OSCILLATOR)]
+    assert np.sqrt(np.mean((maps[0] - maps[1]) ** 2)) < 0.01
 
 
 def test_a_batch_is_each_alone():
