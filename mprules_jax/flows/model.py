@@ -15,7 +15,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ..distributions.base import as_key, require, show
 from ..numerics.arrays import Numbers, as_float, checked_size, unify
 from ..numerics.lanes import in_lanes
+from ..numerics.tuning import flow_written_out
 from .layers import AdditiveCouplingLayer, InputLayer, Layer, PermutationLayer
+from .plane import run_plane
 from .stages import Points, Stage, run
 
 
@@ -71,6 +73,11 @@ class FlowModel:
     def nr_params(self) -> int:
         """The length of the flat parameter vector: layer by layer, and within a layer f₂, f₃, …."""
         return sum(math.prod(layer.params_shape(self.dim)) for layer in self._couplings)
+
+    @property
+    def written_out(self) -> bool:
+        """Whether points go through it layer by layer, with no loop."""
+        return flow_written_out(self.dim, len(self._couplings))
 
     @property
     def _couplings(self) -> list[AdditiveCouplingLayer]:
@@ -161,7 +168,6 @@ class CompiledFlowModel(eqx.Module):
 
     def carry(self, point: Array, *moments: Array, backward: bool) -> Points:
         """Carry one point through the flow, and with it a covariance and a shift if they are given."""
-
         kernel = functools.partial(run, self.model._stages, backward)
         return in_lanes(kernel, *unify((self.params, point, *moments)))
 
@@ -176,6 +182,9 @@ class CompiledFlowModel(eqx.Module):
 
 
 def _image(flow: CompiledFlowModel, backward: bool, point: Array) -> Array:
+    if flow.model.written_out:
+        flow, point = unify((flow, point))
+        return run_plane([(part.model.layers[0], part.params) for part in flow.layers], backward, point)
     return flow.carry(point, backward=backward).x
 
 

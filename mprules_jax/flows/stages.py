@@ -48,7 +48,8 @@ def run(stages: Sequence[Stage], backward: bool, params: Float[Array, " n"], *ar
         return lax.switch(stage[0], steps, stage[1], stage[2], points), None
 
     table = (np.array([kinds.index(stage.coupling) for stage in stages], np.int32), jnp.stack(rows), orders)
-    return lax.scan(step, points, table, reverse=backward)[0]
+    x, covariance, shift = lax.scan(step, points, table, reverse=backward)[0]
+    return Points(x, None if covariance is None else (covariance + jnp.swapaxes(covariance, 0, 1)) / 2, shift)
 
 
 def _take(array: Array, index: Array, axis: int = 0) -> Array:

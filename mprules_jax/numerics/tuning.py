@@ -22,7 +22,12 @@ def on_accelerator() -> bool:
 
 def lane_count(entries: int, problems: int) -> int:
     """How many problems of `entries` numbers each make one block."""
-    return problems if on_accelerator() else max(16, min(512, 8192 // max(entries, 1) // 16 * 16))
+    return problems if on_accelerator() else max(32, min(1024, 8192 // max(entries, 1) // 16 * 16))
+
+
+def flow_written_out(dim: int, couplings: int) -> bool:
+    """Whether a flow is a shallow one of the plane, which is quickest with no loop over its layers."""
+    return dim == 2 and couplings <= 8
 
 
 def chain_chunks(sequences: int, steps: int, states: int) -> int:

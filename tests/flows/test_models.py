@@ -117,3 +117,12 @@ def test_the_program_barely_grows_with_depth():
 def test_mistakes(make, text):
     with pytest.raises(ValueError, match=text):
         make()
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_flow_of_the_plane_is_the_same_written_out_and_in_a_loop(backward, x64):
+    flow, point, covariance = random_flow(2, 3), np.array([0.3, -1.2]), np.array([[1.0, 0.4], [0.4, 2.0]])
+    assert flow.model.written_out
+    written_out = mp.FlowApproximation(flow).linearise(jnp.array(point), jnp.array(covariance), backward)
+    for got, expected in zip(written_out[:2], flow.carry(point, covariance, backward=backward)[:2], strict=True):
+        close(got, expected, 1e-12)

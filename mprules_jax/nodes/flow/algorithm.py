@@ -15,7 +15,6 @@ from ...distributions.interop import is_distrax
 from ...flows import CompiledFlowModel, FlowModel
 from ...numerics.arrays import checked_size, is_concrete
 from ...numerics.gaussian_maps import Affine, sigma_points, taylor, with_curvature
-from ...numerics.linalg import symmetrise
 
 LIMIT_ALPHA = 0.02
 """Up to here, the limit α → 0 is closer to the unscented transform than its own sums are in float32."""
@@ -122,12 +121,12 @@ class FlowApproximation(Algorithm):
         if isinstance(method, Unscented) and method.alpha > LIMIT_ALPHA:
             return sigma_points(function, mean, covariance, method.alpha, method.beta, method.kappa)
         beta = method.beta if isinstance(method, Unscented) else None
-        if not isinstance(model, CompiledFlowModel):
+        if not isinstance(model, CompiledFlowModel) or (beta is None and model.model.written_out):
             return taylor(function, mean, covariance, beta)
         start = (covariance,) if beta is None else (covariance, jnp.zeros_like(mean))
         image, carried, shift = model.carry(mean, *start, backward=backward)
         assert carried is not None
-        return with_curvature(image, symmetrise(carried), jax.jacfwd(function)(mean), shift, beta)
+        return with_curvature(image, carried, jax.jacfwd(function)(mean), shift, beta)
 
     def _check_length(self, length: int, backward: bool) -> None:
         side = f'Flow: m["{"out" if backward else "in"}"] has length {length}'
