@@ -3,6 +3,7 @@
 It answers with one line of JSON after its first call, and with another for each line that it then reads.
 """
 
+import gc
 import importlib
 import json
 import sys
@@ -27,6 +28,10 @@ def _answer(**values: Any) -> None:
 def main(module: str, function: str, options: str) -> None:
     """Set the job up, run it once, and then time it on request."""
     task = getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function)(**json.loads(options))
+    if jax := sys.modules.get("jax"):  # wait for the inputs' transfers, and let go of their sources
+        finished(jax.live_arrays())
+        finished(jax.device_put(0))
+    gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak of setting up
     before, start = _resident_megabytes("VmRSS"), time.perf_counter()
     result = finished(task.run())

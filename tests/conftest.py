@@ -1,11 +1,17 @@
 """The whole suite runs under strict promotion, on four CPU devices."""
 
 import gc
+import os
 
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+# The suite's time goes into compiling. `XLA_FLAGS= python -m pytest` compiles as users' programs do.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes --xla_cpu_parallel_codegen_split_count=1",
+)
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -35,6 +41,12 @@ def dtype(request):
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def one_device(monkeypatch):
+    """The choices made for one CPU, where no batch can be sharded. Use shapes that no other test has compiled."""
+    monkeypatch.setattr(jax, "device_count", lambda: 1)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The README, the manual, the notebooks and the demo, run as a user would run them."""
 
-import os
 import re
 import subprocess
 import sys
@@ -18,8 +17,8 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")
 @pytest.fixture
 def fresh_settings(monkeypatch):
     """Child processes get JAX's defaults."""
-    for name in [name for name in os.environ if name.startswith("JAX_CHECK")]:
-        monkeypatch.delenv(name)
+    for name in ("JAX_CHECK_TRACER_LEAKS", "XLA_FLAGS"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -28,7 +28,7 @@ def save(studies: list[Study], path: str) -> None:
 
     sun.plot(spots["year"], spots["count"], **dots)
     sun.plot(spots["year"], spots["ahead"], label="predicted a year ahead")
-    sun.set(ylabel="sunspot number", ylim=(0, 240))
+    sun.set(ylabel="sunspot number")
     sun.legend(loc="upper right")
 
     for panel, study in zip(panels, studies, strict=True):

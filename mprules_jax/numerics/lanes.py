@@ -31,14 +31,15 @@ def in_blocks(
             result = jax.vmap(single, jax.tree.map(lambda flag: 0 if flag else None, tuple(batched)))(shared, *own)
         else:
             full = jax.tree.map(lambda a, flag: a if flag else lax.broadcast(a, (size,)), own, tuple(batched[1:]))
-            result = _by_blocks(functools.partial(many, shared), full, size, min(size, block(size)))
+            result = by_blocks(functools.partial(many, shared), full, size, block(size))
         return result, jax.tree.map(lambda _: True, result)
 
     return with_shortcut(single, mappable)(shared, *own)
 
 
-def _by_blocks(many: Callable[..., Any], own: Any, size: int, count: int) -> Any:
-    if count == size:
+def by_blocks(many: Callable[..., Any], own: Any, size: int, count: int) -> Any:
+    """`many(*own)` on `count` of the `size` problems at a time, which lie along every leading axis."""
+    if count >= size:
         return many(*own)
 
     def block(start: Any) -> Any:

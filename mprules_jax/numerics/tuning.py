@@ -54,7 +54,7 @@ def parallel_in_time(states: int) -> bool:
 
 def block_rows(columns: int) -> int:
     """How many rows of a regression are reduced at a time."""
-    return 2**16 if on_accelerator() else max(1024, 2 * columns)
+    return 2**16 if on_accelerator() else 256 if 8 < columns <= 32 else max(1024, 2 * columns)
 
 
 def scan_block(steps: int) -> int:
@@ -62,6 +62,19 @@ def scan_block(steps: int) -> int:
     return next((size for size in range(128, 63, -1) if steps % size == 0), min(steps, 128))
 
 
+def _all_at_once() -> bool:
+    """Whether a batch must stay whole: for an accelerator's width, or because it may be sharded."""
+    return on_accelerator() or jax.device_count() > 1
+
+
 def series_group(series: int) -> int:
     """How many series of an HGF run side by side, and so share each step's choice of quadrature."""
-    return series if on_accelerator() or jax.device_count() > 1 else 32
+    return series if _all_at_once() else 32
+
+
+def sequence_group(sequences: int, steps: int, states: int) -> int:
+    """How many sequences of an HMM run side by side. With few states, a group should stay in cache."""
+    if _all_at_once() or states > UNROLLED_STATES:
+        return sequences
+    groups = -(-sequences // max(2**15 // steps, 1))
+    return -(-sequences // groups)

@@ -83,6 +83,14 @@ def test_intervals_cover_and_smoothing_helps(model):
     same(jax.tree.map(lambda leaf: leaf[59], filtered), hgf.filter(y[59], **model, initial=initial), 1e-3)
 
 
+def test_a_batch_in_groups_is_each_series_alone(one_device):
+    y = simulate((41, 30), **MODEL)[1]
+    y[35, 10:] += 100
+    batch = hgf.filter(y, **MODEL)
+    for index in (0, 20, 35, 40):
+        same(jax.tree.map(lambda leaf, at=index: np.asarray(leaf)[at], batch), hgf.filter(y[index], **MODEL), 1e-4)
+
+
 def test_three_levels_under_the_variational_rules():
     truth, y = simulate((300,), **DEEP)
     got = hgf.filter(y, **DEEP, algorithm=mp.GCVApproximation())

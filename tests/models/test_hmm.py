@@ -205,6 +205,15 @@ def test_a_long_batch_is_vmap_is_each_alone(states):
     assert got.log_evidence[1] == 0
 
 
+def test_a_batch_in_groups_with_one_hard_sequence(one_device):
+    initial, matrix, logs = model(2, 7 * 9001)
+    matrix, batch = np.array([[1, 0.001], [0, 0.999]]), logs.reshape(7, 9001, 2) - [0.5, 0]
+    batch[4, :300, 1] -= 3  # this state all but vanishes, and then revives
+    got = hmm.smooth(initial, matrix, batch)
+    for index, own in enumerate(batch):
+        same(jax.tree.map(lambda leaf, at=index: np.asarray(leaf)[at], got), by_hmmlearn(initial, matrix, own), 1e-4)
+
+
 @pytest.mark.parametrize("sparse", [False, True])
 def test_a_million_steps_in_float32(sparse):
     initial, matrix, logs = model(3, 10**6)

@@ -11,7 +11,7 @@ from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 import mprules_jax as mp
 from mprules_jax import datasets
 from mprules_jax.models import state_space
-from tests.helpers import check_gradient, close, near, random_covariance, random_flow, same
+from tests.helpers import check_gradient, close, random_covariance, random_flow, same
 
 P, V = mp.PointMass, mp.MvNormalMeanCovariance
 

@@ -176,7 +176,7 @@ def _fit(settings: _Settings, floats: Any, layout: Layout, key: PRNGKeyArray, to
         if jax.tree.map(jnp.shape, start) != jax.tree.map(jnp.shape, priors):
             raise ValueError(f"`start` must have the classes and shapes of the priors, {priors}; got {start}.")
         best = run(start)
-    return Fit(*best.state, *best[1:]), faults
+    return Fit._make((*best.state, *best[1:])), faults
 
 
 def _full_priors(given: Parameters, settings: _Settings, points: Array, observed: Array) -> Parameters:

@@ -9,21 +9,33 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ...numerics.batching import branch
+from ...numerics.lanes import by_blocks
+from ...numerics.tuning import sequence_group
 from . import exact, scaled
-from .chain import Chain
+from .chain import Chain, Steps
 
 
-def _fast_or_exact(chain: Chain, reliable: Array, fast: Callable[[], Any], general: Callable[[], Any]) -> Any:
-    """One of two results. The marginals cross the branch flat, or XLA would copy them to the slow side's layout."""
+def _fast_or_exact(
+    chain: Chain, finish: Callable[[Chain, Array], tuple[Array, ...]], general: Callable[[Chain], tuple[Array, ...]]
+) -> Any:
+    """For each group of sequences, the evidence and `finish` of the fast forward pass, or else `general`."""
 
+    # The marginals cross the branch flat, or XLA would copy them to the slow side's layout.
     def flat(evidence: Array, marginals: Array, *counts: Array) -> tuple[Array, ...]:
         return evidence, marginals.ravel(), *counts
 
-    evidence, marginals, *counts = branch(reliable, lambda: flat(*fast()), lambda: flat(*general()))
-    return evidence, marginals.reshape(chain.logs.shape), *counts
+    def group(logs: Array, steps: Steps) -> tuple[Array, ...]:
+        own = chain._replace(logs=logs, steps=steps)
+        fast = scaled.forward(own)
+        evidence, marginals, *counts = branch(
+            fast.reliable, lambda: flat(fast.log_evidence, *finish(own, fast.filtered)), lambda: flat(*general(own))
+        )
+        return evidence, marginals.reshape(logs.shape), *counts
+
+    return by_blocks(group, (chain.logs, chain.steps), len(chain.logs), sequence_group(*chain.logs.shape))
 
 
-def _exact_filter(chain: Chain, parallel: bool) -> tuple[Array, Array]:
+def _exact_filter(chain: Chain, parallel: bool = False) -> tuple[Array, Array]:
     filtered, evidence = exact.log_filter(chain, parallel)
     return evidence, jnp.where(chain.steps.live[..., None], jnp.exp(filtered), 0)
 
@@ -33,13 +45,7 @@ def filter_chain(chain: Chain, parallel: bool) -> tuple[Float[Array, " b"], Floa
     """The log evidence and the filtered marginals."""
     if parallel:
         return _exact_filter(chain, parallel)
-    fast = scaled.forward(chain)
-    return _fast_or_exact(
-        chain,
-        fast.reliable,
-        lambda: (fast.log_evidence, scaled.in_time_order(chain, fast.filtered)),
-        lambda: _exact_filter(chain, parallel),
-    )
+    return _fast_or_exact(chain, lambda own, filtered: (scaled.in_time_order(own, filtered),), _exact_filter)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -47,13 +53,7 @@ def smooth_chain(chain: Chain, parallel: bool) -> tuple[Array, Array, Array]:
     """The log evidence, the smoothed marginals, and the expected transitions as a stack of matrices."""
     if parallel:
         return exact.smooth(chain, parallel)
-    fast = scaled.forward(chain)
-    return _fast_or_exact(
-        chain,
-        fast.reliable,
-        lambda: (fast.log_evidence, *scaled.backward(chain, fast.filtered)),
-        lambda: exact.smooth(chain),
-    )
+    return _fast_or_exact(chain, scaled.backward, exact.smooth)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
