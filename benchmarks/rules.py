@@ -12,7 +12,7 @@ import mprules_jax as mp
 
 from . import data
 from .contenders.ours import compiled_flow
-from .timing import best_seconds, markdown
+from .timing import best_seconds, first_call, markdown
 
 NODES = 10**4
 Row = tuple[str, float, Callable[..., Any], Any, Any]
@@ -149,8 +149,27 @@ def _overheads() -> list[list[str]]:
     return rows
 
 
+def _limits() -> list[list[str]]:
+    def plate(x: jax.Array, y: jax.Array) -> Any:
+        q = {"x": mp.PointMass(x), "y": mp.PointMass(y), "gamma": mp.PointMass(1.0)}
+        return mp.plate_message(mp.SoftDot, "theta", over=("x", "y"), q=q)
+
+    def spread(flow: mp.CompiledFlowModel, normal: Any) -> jax.Array:
+        return mp.message(mp.Flow, "out", m={"in": normal}, algorithm=mp.FlowApproximation(flow)).covariance.sum()
+
+    rows = jax.device_put(data.regression(jnp.result_type(float).name, 10**5, 128))
+    megabytes = first_call(functools.partial(jax.jit(plate), *rows))[2]
+    flow = mp.FlowModel(64, [mp.AdditiveCouplingLayer(mp.PlanarFlow())] * 32, key=0).compile(key=0)
+    normal = mp.MvNormalMeanCovariance(np.zeros(64), np.eye(64))
+    compiling = first_call(functools.partial(jax.jit(jax.value_and_grad(spread)), flow, normal))[1]
+    return [
+        ["peak memory of a SoftDot plate, 10⁵ × 128, beyond its data", f"{megabytes:.0f} MB", "1 GB"],
+        ["compiling a Flow message and its gradient, 32 layers, d = 64", f"{compiling:.1f} s", "10 s"],
+    ]
+
+
 def report() -> None:
-    """Print both tables, in JAX's current default float type."""
+    """Print the tables, in JAX's current default float type."""
     rows, ratios = [], []
     for name, julia, *case in (row for rows in (_gcv, _softdot, _transition, _flow) for row in rows()):
         nanoseconds = best_seconds(_mapped(*case)) / NODES * 1e9
@@ -165,8 +184,5 @@ def report() -> None:
         )
     rows.append(["geometric mean", "", "", f"{np.exp(np.mean(np.log(ratios))):.1f}×"])
     print(markdown(["rule", "ours, ns", "ReactiveMP, ns", "ratio"], rows), end="\n\n")
-    print(
-        markdown(
-            ["rule", "in jit, against the arithmetic by hand", "outside jit, against a bare jit call"], _overheads()
-        )
-    )
+    header = ["rule", "in jit, against the arithmetic by hand", "outside jit, against a bare jit call"]
+    print(markdown(header, _overheads()), markdown(["cost", "measured", "limit"], _limits()), sep="\n\n")

@@ -1,8 +1,10 @@
 """Timing calls. This module needs only NumPy, since peers import it in environments of their own."""
 
+import gc
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 
@@ -33,6 +35,23 @@ def best_seconds(run: Callable[[], Any], budget: float = 0.25, calls: int = 1) -
     while sum(times) * calls < budget:
         times.append(seconds(run, calls))
     return min(times)
+
+
+def first_call(run: Callable[[], Any]) -> tuple[Any, float, float]:
+    """The result of one call, its seconds, and by how many megabytes it raised the resident memory at its peak."""
+    if jax := sys.modules.get("jax"):  # wait for the inputs' transfers, and let go of their sources
+        finished(jax.live_arrays())
+        finished(jax.device_put(0))
+    gc.collect()
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak of setting up
+    before, start = _resident_megabytes("VmRSS"), time.perf_counter()
+    result = finished(run())
+    return result, time.perf_counter() - start, _resident_megabytes("VmHWM") - before
+
+
+def _resident_megabytes(field: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1000
 
 
 def markdown(header: list[str], rows: list[list[str]]) -> str:

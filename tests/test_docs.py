@@ -16,9 +16,8 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")
 
 @pytest.fixture
 def fresh_settings(monkeypatch):
-    """Child processes get JAX's defaults."""
-    for name in ("JAX_CHECK_TRACER_LEAKS", "XLA_FLAGS"):
-        monkeypatch.delenv(name, raising=False)
+    """Child processes run without the leak check."""
+    monkeypatch.delenv("JAX_CHECK_TRACER_LEAKS", raising=False)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -113,7 +113,11 @@ def _sample(dist: Distribution, key: PRNGKeyArray, shape: tuple[int, ...]) -> Ar
 
 def as_key(seed: int | PRNGKeyArray) -> PRNGKeyArray:
     """A random key, from a key or from a whole number."""
-    return jax.random.key(seed) if isinstance(seed, int | np.integer) else seed
+    if isinstance(seed, int | np.integer):
+        return jax.random.key(seed)
+    if not isinstance(seed, jax.Array | np.ndarray):
+        raise ValueError(f"A key or seed must be a whole number or a jax.random.key; got {seed!r}.")
+    return seed
 
 
 def show(value: Any) -> str:

@@ -13,6 +13,8 @@ from ..numerics.arrays import Numbers, as_float, host_floats, is_concrete
 
 def padded(data: Numbers, name: str) -> tuple[Array, Array | None]:
     """`data` as an array. A list of sequences of different lengths is padded with NaN, and gives its lengths."""
+    if getattr(data, "dtype", None) == np.dtype(object) and data.ndim == 1:  # such as a groupby's column of lists
+        data = list(data)
     if isinstance(data, list | tuple) and data and hasattr(data[0], "__len__") and getattr(data[0], "ndim", 1):
         lengths = [len(item) if hasattr(item, "__len__") else 0 for item in data]
         if len(set(lengths)) > 1:
@@ -25,6 +27,15 @@ def padded(data: Numbers, name: str) -> tuple[Array, Array | None]:
             rows = [xp.pad(row, [(0, max(lengths) - len(row)), *others], constant_values=np.nan) for row in rows]
             return as_float(xp.stack(rows), name), jnp.asarray(lengths)
     return as_float(data, name), None
+
+
+def refuse_columns(observations: Numbers) -> None:
+    """Refuse a table with a series in each column, which as an array would be many short series."""
+    if hasattr(observations, "columns") and observations.shape[0] > observations.shape[1] > 1:
+        raise ValueError(
+            f"`observations` is a table of shape {observations.shape}, but a batch has a series in each row. "
+            "Pass `table.T` if each column is a series, or `table.to_numpy()` if each row is one."
+        )
 
 
 def as_distribution(value: Any, name: str, accepted: Any) -> Any:

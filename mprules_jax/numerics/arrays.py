@@ -1,5 +1,6 @@
 """Users' numbers, lists, NumPy and pandas objects as JAX arrays of one float type."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -51,8 +52,8 @@ def host_floats(value: Any, name: str) -> np.ndarray:
         if isinstance(value, np.ma.MaskedArray):
             return value.astype(float).filled(np.nan)
         array = np.asarray(value)
-        if array.dtype == object and hasattr(value, "to_numpy"):
-            array = value.to_numpy(dtype=float, na_value=np.nan)
+        if array.dtype == object and (pandas := sys.modules.get("pandas")):
+            array = np.where(pandas.isna(array), np.nan, array)
         if array.dtype.kind not in "fiubO":
             raise TypeError
         return array if array.dtype == np.float32 else array.astype(float, copy=False)

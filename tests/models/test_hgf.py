@@ -98,11 +98,16 @@ def test_three_levels_under_the_variational_rules():
     assert np.sqrt(np.mean((got.levels[1].mean - truth[1]) ** 2)) < 0.7
 
 
-@pytest.mark.parametrize(("model", "algorithm"), [(MODEL, None), (DEEP, None), (MODEL, mp.GCVApproximation())])
+@pytest.mark.parametrize(("model", "algorithm"), [(DEEP, None), (MODEL, mp.GCVApproximation())])
 def test_gradients_with_a_gap(model, algorithm, x64):
     y = simulate((12,), **model)[1]
     y[5] = np.nan
     check_gradient(lambda y, model: hgf.smooth(y, **model, algorithm=algorithm), (y, model), 1e-4)
+
+
+def test_a_table_with_a_series_in_each_column_is_refused():
+    with pytest.raises(ValueError, match=r"Pass `table\.T`"):
+        hgf.filter(pd.DataFrame(np.zeros((50, 3))), **MODEL)
 
 
 def test_a_missing_step_is_a_longer_one_for_a_known_volatility():

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from hmmlearn import vhmm
 from scipy import stats
@@ -106,6 +107,17 @@ def test_gaussians_in_any_units_with_gaps_and_ragged_lists():
     assert hmm.simulate(*fit[:2], 5, key=0, emission=fit.emission).observations.shape == (5, 2)
 
 
+def test_log_likelihoods_of_ragged_sequences_keep_their_lengths():
+    sequences, learned = [[0, 1, 2], [2, 2, 0, 1, 1]], D(1 + STICKY)
+    both = hmm.smooth([0.5, 0.5], learned, hmm.log_likelihoods(SYMBOLS, sequences))
+    close(both.counts.sum((1, 2)), [2, 4])
+    close(both.log_evidence[0], hmm.log_evidence([0.5, 0.5], learned, np.log(SYMBOLS[sequences[0]])))
+    table = pd.DataFrame({"who": list("aabbb"), "symbol": pd.array([0, None, 1, 2, 0], "Int64")})
+    grouped = hmm.log_likelihoods(SYMBOLS, table.groupby("who")["symbol"].apply(list))
+    close(grouped[0], [np.log(SYMBOLS[0]), [0, 0]])
+    close(grouped[1], np.log(SYMBOLS[[1, 2, 0]]))
+
+
 def test_poisson_rates_and_inputs_under_jit_and_vmap():
     rng, tensor = np.random.default_rng(0), np.stack([STICKY, 1 - STICKY], -1)
     actions = rng.integers(2, size=2999)
@@ -168,11 +180,13 @@ def test_a_progress_bar_only_when_asked(capsys):
         ([0, 1, 2], {"emission": "normal"}, "must be one of"),
         ([0, 1, 2], {"transition_prior": -1}, "concentration"),
         (["a", "b"], {}, "must be a real number"),
+        (pd.DataFrame(np.ones((9, 2))), {}, "Pass `table.T`"),
+        ([0, 1, 2], {"key": None}, "whole number or a jax.random.key"),
     ],
 )
 def test_bad_input(y, options, text):
     with pytest.raises(ValueError, match=text):
-        hmm.fit(y, 2, key=0, **options)
+        hmm.fit(y, 2, **{"key": 0} | options)
 
 
 def test_traced_symbols_need_their_number():

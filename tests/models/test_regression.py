@@ -135,6 +135,24 @@ def test_longley(dtype):
     close(fit.gamma.mean**-0.5, 304.854073561965, 2e-3)
 
 
+# Relevance priors are meant to shrink: a coefficient that they keep moves by less than its standard deviation.
+@pytest.mark.parametrize(("relevance", "deviations"), [(False, 0.2), (True, 1)])
+def test_timestamps_and_squared_years_keep_their_coefficients(relevance, deviations, dtype):
+    rng, step = np.random.default_rng(0), np.arange(500)
+    year = 1950 + step % 70
+    for columns in ([step % 2, 1.7e9 + 1024 * step], [year, year**2]):
+        x, y = np.column_stack([np.ones(500), *columns]), 0.6 * step + (year - 1980) ** 2 / 10 + rng.normal(size=500)
+        expected = np.linalg.lstsq(x / x.max(0), y, rcond=0)[0] / x.max(0)
+        theta = regression.fit(x, y, relevance=relevance).theta
+        close(theta.mean[2], expected[2], 0, deviations * float(theta.variance[2]) ** 0.5)
+
+
+def test_a_repeated_column_among_a_million_rows_in_float32():
+    x, y, _ = data(10**6)
+    once, twice = (regression.fit(own, y).theta.mean for own in (x, np.column_stack([x, x[:, 0]])))
+    close(twice[1:-1], once[1:], 1e-4)
+
+
 def test_memory_beyond_the_data_does_not_grow_with_the_rows():
     shapes = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((10**6, 16), (10**6,)))
     assert jax.jit(regression.fit).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 3e6

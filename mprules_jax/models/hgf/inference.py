@@ -17,7 +17,7 @@ from ...numerics.batching import blocked_scan
 from ...numerics.lanes import in_blocks
 from ...numerics.tuning import series_group
 from ..faults import Faults, raise_faults
-from ..series import padded
+from ..series import padded, refuse_columns
 from .online import (
     Levels,
     Parameters,
@@ -106,6 +106,7 @@ class Data(NamedTuple):
 
 def as_data(observations: Numbers, initial: Any, dt: Numbers) -> Data:
     """The caller's data as arrays. A single column is a single series."""
+    refuse_columns(observations)
     y, dt = padded(observations, "observations")[0], None if dt is None else as_float(dt, "dt")
     y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
     if y.ndim not in (1, 2) or y.size == 0:

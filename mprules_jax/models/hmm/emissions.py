@@ -86,7 +86,8 @@ class Symbols(Family):
 
     def faults(self, emission: Any, points: Points) -> Faults:
         size = emission.event_shape[0]
-        faults = {f"Symbols must be whole numbers from 0 to {size - 1}, or NaN.": ~in_range(points, size).all()}
+        error = f'Symbols must be whole numbers from 0 to {size - 1}, or NaN. Real values need emission="gaussian".'
+        faults = {error: ~in_range(points, size).all()}
         if isinstance(emission, PointMass):
             faults |= {
                 f"The emission matrix must be {text}.": bad for text, bad in tensor_faults(emission.value[None]).items()

@@ -17,7 +17,6 @@ from ...numerics.arrays import Numbers, checked_size, is_concrete, unify
 from ...numerics.tuning import parallel_in_time
 from ..faults import Faults, raise_faults
 from ..iteration import Run, minimise
-from ..series import padded
 from .chain import (
     Layout,
     Steps,
@@ -105,9 +104,8 @@ def fit(
     """
     if emission not in FAMILIES:
         raise ValueError(f"`emission` must be one of {', '.join(map(repr, FAMILIES))}; got {emission!r}.")
-    data, own_lengths = padded(observations, "observations")
-    layout = as_layout(inputs, mask, own_lengths if lengths is None else lengths)
-    points = as_points(data, FAMILIES[emission], layout.lengths is not None and layout.lengths.shape == data.shape[:1])
+    points, lengths = as_points(observations, FAMILIES[emission], lengths)
+    layout = as_layout(inputs, mask, lengths)
     priors = Parameters(
         as_initial(initial_prior),
         as_transition(transition_prior),

@@ -10,10 +10,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ...distributions import DirichletCollection, Gamma, PointMass
 from ...distributions.base import as_key
-from ...numerics.arrays import Numbers, checked_size, unify
+from ...numerics.arrays import Numbers, as_float, checked_size, is_concrete, unify
 from ...numerics.safe import safe_log
 from ..faults import Faults, raise_faults
-from ..series import as_distribution, padded
+from ..series import as_distribution, padded, refuse_columns
 from .chain import Layout, Tensor, as_initial, as_layout, as_transition, build_steps, by_choice, parameter_faults
 from .emissions import FAMILIES, Family, family_of, state_count
 from .normal_wishart import NormalWishart
@@ -27,15 +27,25 @@ def as_emission(emission: Any, name: str) -> Any:
     return as_distribution(emission, name, DirichletCollection | PointMass | Gamma | NormalWishart)
 
 
-def as_points(data: Array, family: Family, batched: bool) -> Float[Array, "*b t d"]:
-    """The observations with a last axis of dimensions. Two axes are (B, T), or for Gaussians (T, D)."""
+def as_points(
+    observations: Numbers, family: Family, lengths: Numbers = None
+) -> tuple[Float[Array, "*b t d"], Array | None]:
+    """The observations with a last axis of dimensions, and the sequences' lengths if they have any.
+
+    Two axes are (B, T), or for Gaussians without lengths (T, D).
+    """
     vectors = family is FAMILIES["gaussian"]
+    if not vectors:
+        refuse_columns(observations)
+    data, own_lengths = padded(observations, "observations")
+    spans = own_lengths if lengths is None else as_float(lengths, "lengths")
+    batched = spans is not None and spans.shape == data.shape[:1]
     if data.size == 0 or data.ndim not in (1, 2, 3) or (data.ndim == 3 and not vectors and data.shape[2] > 1):
         shapes = "(T,), (T, D) or (B, T, D)" if vectors else "(T,) or (B, T)"
         raise ValueError(f"`observations` must be {shapes}, and not empty; got shape {data.shape}.")
     if data.ndim == 3 or (data.ndim == 2 and not batched and (vectors or data.shape[1] == 1)):
-        return data
-    return data[..., None]
+        return data, spans
+    return data[..., None], spans
 
 
 def missing_as_zeros(points: Array, observed: Array | bool) -> tuple[Float[Array, "b t d"], Bool[Array, "b t"]]:
@@ -45,11 +55,19 @@ def missing_as_zeros(points: Array, observed: Array | bool) -> tuple[Float[Array
     return jnp.where(observed[..., None], points, 0), observed
 
 
-def log_likelihoods(emission: Any, observations: Numbers) -> Float[Array, "*b t k"]:
-    """E[log p(observation | state)] under a fit's `emission`, as `smooth` takes it. It is 0 where missing."""
-    data, lengths = padded(observations, "observations")
+def log_likelihoods(emission: Any, observations: Numbers) -> Any:
+    """E[log p(observation | state)] under a fit's `emission`, as `smooth` takes it. It is 0 where missing.
+
+    The result is (T, K) or (B, T, K), or a list of (T, K) arrays for sequences of different lengths.
+    """
     emission = as_emission(emission, "emission")
-    return raise_faults(*_log_likelihoods(emission, as_points(data, family_of(emission), lengths is not None)))
+    points, lengths = as_points(observations, family_of(emission))
+    logs = raise_faults(*_log_likelihoods(emission, points))
+    if lengths is None:
+        return logs
+    # Left padded, the short sequences would go on making transitions.
+    rows = jax.device_get(logs) if is_concrete(logs) else logs
+    return [row[: len(sequence)] for row, sequence in zip(rows, observations, strict=True)]
 
 
 @jax.jit

@@ -29,6 +29,7 @@ from ..series import as_distribution
 from .statistics import Rows, Statistics, as_design, as_rows, summarise
 
 _PRIOR_WIDTH = 1e3  # θⱼ's standard deviation, in units of rms(y) / rms(xⱼ)
+_CLEARLY_APART = 0.03  # of a column's length, outside the span of the columns before it
 _PRIOR_SHAPE = 1e-6
 
 
@@ -135,7 +136,7 @@ def _compiled(
         raise ValueError(f"`theta_prior` must be one normal of length {size}, like a row; got {theta_prior!r}.")
     squares = jnp.sum(root**2, 1) / count
     squares = jnp.where(squares > 0, squares, 1)
-    units = squares[-1] / squares[:-1]
+    units = squares[-1] / squares[:-1] * _collinearity(root[:-1]) ** 2
     # The rates only keep a perfect fit finite, at the rounding of the data.
     gamma_prior = gamma_prior or GammaShapeRate(_PRIOR_SHAPE, eps**2 * squares[-1])
     relevance_prior = GammaShapeRate(_PRIOR_SHAPE, eps**2 * units)
@@ -172,6 +173,17 @@ def _compiled(
         ~positive(jnp.diagonal(theta_prior.root)).all() & jnp.isfinite(root).all()
     )
     return Fit._make((*run.state, *run[1:])), faults
+
+
+def _collinearity(root: Array) -> Array:
+    """A factor for the scale of θ: columns as close as a constant and a timestamp need huge coefficients.
+
+    Columns that are the same to within rounding do not count, since the data cannot tell theirs apart.
+    """
+    root = jax.lax.stop_gradient(root)
+    apart = jnp.abs(jnp.diagonal(root)) / jnp.linalg.norm(root, axis=1)
+    resolved = apart > 32 * float(jnp.finfo(root.dtype).eps)
+    return _CLEARLY_APART / jnp.min(apart, initial=_CLEARLY_APART, where=resolved)
 
 
 def _independent(precisions: Array) -> MvNormalMeanPrecisionRoot:

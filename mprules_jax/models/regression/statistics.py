@@ -130,4 +130,15 @@ def _gram(x: Array, y: Array, weights: Array | None) -> tuple[Array, Array]:
 
 
 def _root(x: Array, y: Array, weights: Array | None) -> Array:
-    return _fold(lambda root, rows, _: stack_roots(root, rows.T).lower, init(x.shape[1], y.dtype).root, x, y, weights)
+    # Each QR rounds the root that it adds to, so blocks join a recent root, which joins the total now and then.
+    period, empty = math.isqrt(len(y) // block_rows(x.shape[1])) + 1, init(x.shape[1], y.dtype).root
+
+    def add(state: tuple[Array, Array, Any], rows: Array, _: Array) -> tuple[Array, Array, Any]:
+        total, recent, count = state
+        recent = stack_roots(recent, rows.T).lower
+        roots = lax.cond(
+            count % period == 0, lambda: (stack_roots(total, recent).lower, empty), lambda: (total, recent)
+        )
+        return *roots, count + 1
+
+    return stack_roots(*_fold(add, (empty, empty, 1), x, y, weights)[:2]).lower
