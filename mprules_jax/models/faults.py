@@ -4,13 +4,14 @@ import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool
 
 from ..numerics.arrays import is_concrete
+from ..numerics.batching import all_in_batch
 
 Result = TypeVar("Result")
 Faults = dict[str, Bool[Array, ""]]
@@ -20,19 +21,27 @@ Faults = dict[str, Bool[Array, ""]]
 def raise_faults(result: Result, faults: Mapping[str, Any]) -> Result:
     """`result`, unless a fault applies: then `ValueError`, or under `jit` an error when the program runs."""
     if is_concrete(faults):
-        for text, found in jax.device_get(faults).items():
-            if found:
-                raise ValueError(text)
+        _raise_first(list(faults), jax.device_get(list(faults.values())))
         return result
-    found = jnp.stack(list(faults.values()))
+    found, fail = jnp.stack(list(faults.values())), functools.partial(_raise_first, list(faults))
 
+    # Not `eqx.error_if`: before Python 3.13 it keeps its callers' tracers alive, which fails JAX's leak check.
     def stop(found: Array) -> Array:
-        return eqx.branched_error_if(jnp.any(found), jnp.any(found), jnp.argmax(found), list(faults))
+        no = jnp.array(False)
+        return lax.cond(
+            all_in_batch(~found), lambda: no, lambda: jax.pure_callback(fail, no, found, vmap_method="sequential")
+        )
 
     # Raising needs a call to Python, which a program exported for another platform cannot make: it gets NaN.
     here = {"gpu": ("cuda", "rocm")}.get(jax.default_backend(), (jax.default_backend(),))
     failed = lax.platform_dependent(found, default=jnp.any, **dict.fromkeys(here, stop))
     return jax.tree.map(functools.partial(_spoil, failed), result)
+
+
+def _raise_first(texts: list[str], found: Any) -> np.bool_:
+    if np.any(found):
+        raise ValueError(texts[np.argmax(found)])
+    return np.False_
 
 
 def _spoil(failed: Array, leaf: Array) -> Array:

@@ -186,7 +186,7 @@ def test_a_progress_bar_only_when_asked(capsys):
 )
 def test_bad_input(y, options, text):
     with pytest.raises(ValueError, match=text):
-        hmm.fit(y, 2, **{"key": 0} | options)
+        hmm.fit(y, 2, **{"key": 0, "restarts": 1} | options)
 
 
 def test_traced_symbols_need_their_number():

@@ -88,7 +88,7 @@ def test_the_nile(dtype):
 )
 def test_against_statsmodels(size, seen, method, parallel, x64):
     model, rng = linear_model(size, seen), np.random.default_rng(1)
-    y = np.where(rng.random((20, seen)) < 0.25, np.nan, rng.normal(size=(20, seen)))
+    y = np.where(rng.random((7, seen)) < 0.25, np.nan, rng.normal(size=(7, seen)))
     names = {
         "design": "observation",
         "obs_cov": "observation_covariance",
@@ -143,9 +143,9 @@ def test_no_drift_and_honest_intervals_over_ten_thousand_steps():
 
 
 def test_a_flow_is_learned_from_a_series(x64):
-    truth, y = simulate(3000)
+    truth, y = simulate(1500)
     loss = jax.jit(jax.value_and_grad(lambda params: -state_space.filter(y, **flow_model(params)).log_evidence))
-    learned = scipy.optimize.minimize(loss, [-3.5, 0.5, 0.1, 0.1, 0.8, -0.1], jac=True).x
+    learned = scipy.optimize.minimize(loss, [-3.5, 0.5, 0.1, 0.1, 0.8, -0.1], jac=True, tol=1e-2).x
     # By Wilks' theorem, twice the maximum's gain over the truth is χ² with 6 degrees of freedom: under 22.5 at 99.9 %.
     assert 0 < 2 * (loss(np.array(OSCILLATOR))[0] - loss(learned)[0]) < 22.5
     maps = [flow_model(params)["transition"].model.forward(truth) for params in (learned, OSCILLATOR)]

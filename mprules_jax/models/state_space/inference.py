@@ -12,7 +12,7 @@ from ...distributions import MvNormalMeanCovariance, Normal
 from ...nodes import FlowApproximation
 from ...numerics.arrays import Numbers, as_float
 from ...numerics.batching import blocked_scan
-from ...numerics.linalg import cholesky, dot, sandwich
+from ...numerics.linalg import cholesky, dot, sandwich, symmetrise
 from ...numerics.tuning import parallel_in_time
 from ..faults import Faults, raise_faults
 from ..series import as_distribution
@@ -93,7 +93,11 @@ class _Job:
 
         def series(y: Array) -> Result:
             states, evidence = (filter_in_parallel if parallel else _filter)(initial, transition, observation, y)
-            return Result(_smooth(states, transition, parallel) if self.smooth else states, jnp.sum(evidence))
+            states = _smooth(states, transition, parallel) if self.smooth else states
+            # Inside a fused loop, XLA may round the two halves of a symmetric matrix differently.
+            return Result(
+                MvNormalMeanCovariance(states.mean, jax.vmap(symmetrise)(states.covariance)), jnp.sum(evidence)
+            )
 
         result = (series if y.ndim == 2 else jax.vmap(series))(y)
         faults |= moving | seeing | infinity_fault(y)
