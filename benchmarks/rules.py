@@ -12,7 +12,7 @@ import mprules_jax as mp
 
 from . import data
 from .contenders.ours import compiled_flow
-from .timing import best_seconds, first_call, markdown
+from .timing import best_seconds, first_call, markdown, seconds
 
 NODES = 10**4
 Row = tuple[str, float, Callable[..., Any], Any, Any]
@@ -118,6 +118,18 @@ def _mapped(function: Callable[..., Any], *inputs: Any) -> Callable[[], Any]:
     return run
 
 
+def _scanned(function: Callable[..., Any], *inputs: Any) -> Callable[[], Any]:
+    return functools.partial(
+        jax.jit(lambda shared, own: jax.lax.map(functools.partial(function, shared), own)), *inputs
+    )
+
+
+def _in_turns(ours: Callable[[], Any], other: Callable[[], Any], calls: int) -> tuple[float, float]:
+    """The medians of our seconds and of the ratio, over many short turns, since the machine's speed drifts."""
+    times = np.array([[seconds(run, calls) for run in (ours, other)] for _ in range(101)])
+    return np.median(times[:, 0]), np.median(times[:, 0] / times[:, 1])
+
+
 def _overheads() -> list[list[str]]:
     def widen(k: Any, own: Any) -> tuple[jax.Array, jax.Array]:
         (x, z), kappa, omega = own, k["kappa"].value, k["omega"].value
@@ -136,16 +148,15 @@ def _overheads() -> list[list[str]]:
         "SoftDot to γ, d = 16, x observed": misfit,
     }
     rows, bare, one = [], jax.jit(lambda x: x + 1), jnp.ones(())
-    bare(one)
     for name, _, rule, shared, own in (
         row for rows in (_gcv, _transition, _softdot) for row in rows() if row[0] in by_hand
     ):
-        runs = [_mapped(function, shared, own) for function in (rule, by_hand[name])]
+        mapped, scanned = (
+            _in_turns(loop(rule, shared, own), loop(by_hand[name], shared, own), 3)[1] for loop in (_mapped, _scanned)
+        )
         single = functools.partial(rule, shared, jax.tree.map(lambda leaf: leaf[0], own))
-        single()
-        runs += [single, functools.partial(bare, one)]
-        inside, plain, outside, floor = np.min([[best_seconds(run, 0.05, 20) for run in runs] for _ in range(5)], 0)
-        rows.append([name, f"{inside / plain:.2f}×", f"{outside * 1e6:.1f} µs, {outside / floor:.1f}×"])
+        outside, ratio = _in_turns(single, functools.partial(bare, one), 100)
+        rows.append([name, f"{mapped:.2f}×", f"{scanned:.2f}×", f"{outside * 1e6:.0f} µs, {ratio:.1f}×"])
     return rows
 
 
@@ -184,5 +195,10 @@ def report() -> None:
         )
     rows.append(["geometric mean", "", "", f"{np.exp(np.mean(np.log(ratios))):.1f}×"])
     print(markdown(["rule", "ours, ns", "ReactiveMP, ns", "ratio"], rows), end="\n\n")
-    header = ["rule", "in jit, against the arithmetic by hand", "outside jit, against a bare jit call"]
+    header = [
+        "rule",
+        "under vmap, against the arithmetic by hand",
+        "in a scan, likewise",
+        "outside jit, against a bare jit call",
+    ]
     print(markdown(header, _overheads()), markdown(["cost", "measured", "limit"], _limits()), sep="\n\n")

@@ -1,9 +1,11 @@
 """The DiscreteTransition node. Every rule is one contraction, for any rank and any factorisation."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -33,6 +35,9 @@ Beliefs = Mapping[tuple[str, ...], Belief]
 
 LOG_FLOOR = math.log(1e-12)
 """Stands for the logarithm of a known tensor's exact zeros in E[log A]."""
+
+# For a gradient, a loop then stores each step's vectors, and not a copy of the tensor as well.
+_recomputed = functools.partial(jax.checkpoint, static_argnums=0, prevent_cse=False)
 
 _ONE_HOT = "a one-hot vector: PointMass.category(index, size) for an observation, Categorical(...) for probabilities"
 _category = observed(lambda v: (np.abs(v * (1 - v)) < 1e-4).all(-1) & (np.abs(v.sum(-1) - 1) < 1e-3), _ONE_HOT)
@@ -87,13 +92,19 @@ def _potential(m: Beliefs, a: Tensor, q: Beliefs, target: tuple[str, ...] = ()) 
     before = {names: b for names, b in inputs.items() if soft and (names in q or isinstance(b, PointMass))}
     messages = {_axes(names)[0]: belief.logits for names, belief in inputs.items() if names not in before}
     axes = tuple(sorted([*messages, *_axes(target)]))
-    return _expected_log(a, before, axes) if soft else a.mean_log, axes, messages
+    return _expected_log(axes, a, before) if soft else a.mean_log, axes, messages
 
 
-def _expected_log(a: Tensor, q: Beliefs, keep: Axes) -> Array:
+@_recomputed
+def _expected_log(keep: Axes, a: Tensor, q: Beliefs) -> Array:
     logs = a.mean_log
     logs = jnp.where(logs == -jnp.inf, LOG_FLOOR, logs)
     return contract(logs, tuple(range(logs.ndim)), {_axes(names): b.probs for names, b in q.items()}, keep)
+
+
+@_recomputed
+def _summed(target: tuple[str, ...], m: Beliefs, a: Tensor, q: Beliefs) -> Array:
+    return log_contract(*_potential(m, a, q, target))
 
 
 _READS: dict[str, Any] = {"m": {"*": Categorical | PointMass}, "q": {"a": Tensor, "*": Belief}}
@@ -104,7 +115,7 @@ _READS: dict[str, Any] = {"m": {"*": Categorical | PointMass}, "q": {"a": Tensor
 @message_rule(DiscreteTransition, "T*", **_READS)
 def _to_category(m: Beliefs, a: Tensor, q: Beliefs, target: tuple[str]) -> Discrete:
     """Σ exp⟨log A⟩ Π m, with ⟨·⟩ over the marginals and Σ over the messages."""
-    return table(log_contract(*_potential(m, a, q, target)))
+    return table(_summed(target, m, a, q))
 
 
 @marginal_rule(DiscreteTransition, "*", **_READS)
@@ -121,14 +132,14 @@ def _cluster(m: Beliefs, a: Tensor, q: Beliefs, target: tuple[str, ...]) -> Disc
 @evidence_rule(DiscreteTransition, **_READS)
 def _evidence(m: Beliefs, a: Tensor, q: Beliefs) -> Array:
     """log Σ exp⟨log A⟩ Π m."""
-    return log_contract(*_potential(m, a, q))
+    return _summed((), m, a, q)
 
 
 @energy_rule(DiscreteTransition, q=_READS["q"])
 def _energy(a: Tensor, q: Beliefs) -> Array:
     """−⟨log A⟩."""
     _check_shapes(q, a)
-    return -_expected_log(a, q, ())
+    return -_expected_log((), a, q)
 
 
 def _counts(q: Beliefs, plate: Plate | None = None) -> Array:

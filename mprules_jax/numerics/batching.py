@@ -9,7 +9,8 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool
 
-from .tuning import scan_block
+from .derivatives import with_shortcut
+from .tuning import on_accelerator, scan_block
 
 Result = TypeVar("Result")
 
@@ -32,6 +33,38 @@ def branch(easy: Array, fast: Callable[..., Result], general: Callable[..., Resu
     side for a gradient.
     """
     return lax.cond(all_in_batch(easy), fast, jax.checkpoint(general), *args)
+
+
+def mended(right: Bool[Array, ""], result: Result, general: Callable[..., Result], *args: Array) -> Result:
+    """`result` if it is `right`, else `general(*args)`, which is seldom needed.
+
+    A CPU visits only the members of a batch that are wrong, one by one.
+    """
+
+    def member(right: Array, result: Result, args: Any) -> Result:
+        return lax.cond(right, lambda: result, lambda: general(*args))
+
+    one_by_one = custom_vmap(member)
+
+    @one_by_one.def_vmap
+    def _(size: int, batched: Sequence[Any], *inputs: Any) -> tuple[Result, Any]:
+        right, result, args = whole_batch(inputs, batched, size)
+
+        def mend(state: tuple[Array, Result]) -> tuple[Array, Result]:
+            at = jnp.argmin(state[0])
+            new = (True, general(*(array[at] for array in args)))
+            return jax.tree.map(lambda array, value: array.at[at].set(value), state, new)
+
+        result = lax.while_loop(lambda state: ~jnp.all(state[0]), mend, (right, result))[1]
+        return result, jax.tree.map(lambda _: True, result)
+
+    mend = member if on_accelerator() else with_shortcut(member, one_by_one)
+    return lax.cond(all_in_batch(right), lambda: result, lambda: mend(right, result, args))
+
+
+def whole_batch(inputs: Sequence[Any], batched: Sequence[Any], size: int) -> tuple[Any, ...]:
+    """The `inputs` of a `custom_vmap` rule, each with the batch axis."""
+    return jax.tree.map(lambda leaf, flag: leaf if flag else lax.broadcast(leaf, (size,)), (*inputs,), (*batched,))
 
 
 def broadcast_call(function: Callable[..., Any], args: Sequence[Any], shapes: Sequence[Sequence[int]]) -> Any:

@@ -2,16 +2,18 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
 from .batching import all_in_batch, branch
+from .derivatives import with_shortcut
 from .linalg import einsum
 from .safe import logsumexp, peak, safe_log
-from .tuning import LOG_DOMAIN_ENTRIES
+from .tuning import LOG_DOMAIN_ENTRIES, SUMMED_AT_ONCE
 
 Axes = tuple[int, ...]
 
@@ -37,20 +39,37 @@ def log_contract(log_tensor: Array, axes: Axes, log_vectors: Mapping[int, Array]
     def in_logs(log_tensor: Array, log_vectors: Mapping[int, Array]) -> Array:
         for position in reversed(range(len(axes))):
             if axes[position] in log_vectors:
-                along = spread(log_vectors[axes[position]], position, log_tensor.ndim)
-                log_tensor = logsumexp(log_tensor + along, position)
+                log_tensor = _log_product(log_tensor, log_vectors[axes[position]], position)
         return log_tensor
-
-    if not log_vectors or log_tensor.size <= LOG_DOMAIN_ENTRIES:
-        return in_logs(log_tensor, log_vectors)
-    shift = peak(log_tensor).reshape(())
 
     def scaled(log_tensor: Array, log_vectors: Mapping[int, Array]) -> Array:
         factors: dict[Axes, Array] = {(axis,): jnp.exp(logs) for axis, logs in log_vectors.items()}
         return safe_log(contract(jnp.exp(log_tensor), axes, factors, keep))
 
-    shifted, log_vectors = log_tensor - shift, dict(log_vectors)
-    return shift + branch(_cannot_underflow(shifted, list(log_vectors.values())), scaled, in_logs, shifted, log_vectors)
+    def quickly(log_tensor: Array, log_vectors: Mapping[int, Array]) -> Array:
+        shift = peak(log_tensor).reshape(())
+        shifted = log_tensor - shift
+        safe = _cannot_underflow(shifted, list(log_vectors.values()))
+        return shift + branch(safe, scaled, in_logs, shifted, log_vectors)
+
+    if not log_vectors:
+        return log_tensor
+    route = with_shortcut(in_logs, quickly) if log_tensor.size <= LOG_DOMAIN_ENTRIES else quickly
+    return route(log_tensor, dict(log_vectors))
+
+
+def _log_product(log_tensor: Array, logs: Array, position: int) -> Array:
+    """log Σ exp(log_tensor + logs) along one axis. A long one goes term by term, or a batch would hold N tensors."""
+    if len(logs) <= SUMMED_AT_ONCE:
+        return logsumexp(log_tensor + spread(logs, position, log_tensor.ndim), position)
+    terms = (jnp.moveaxis(log_tensor, position, 0), logs)
+
+    def fold(combine: Callable[[Array, Array], Array], start: float, terms: tuple[Array, Array]) -> Array:
+        step = jax.checkpoint(lambda total, term: (combine(total, term[0] + term[1]), None), prevent_cse=False)
+        return lax.scan(step, jnp.full_like(terms[0][0], start), terms)[0]
+
+    shift = peak(fold(jnp.maximum, -jnp.inf, lax.stop_gradient(terms)), ())
+    return safe_log(fold(lambda total, term: total + jnp.exp(term - shift), 0, terms)) + shift
 
 
 def _cannot_underflow(log_tensor: Array, log_vectors: Sequence[Array]) -> Array:

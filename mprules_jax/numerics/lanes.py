@@ -15,6 +15,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array
 
+from .batching import whole_batch
 from .derivatives import with_shortcut
 from .tuning import lane_count
 
@@ -30,8 +31,7 @@ def in_blocks(
         if any(jax.tree.leaves(batched[0])) or size == 0:
             result = jax.vmap(single, jax.tree.map(lambda flag: 0 if flag else None, tuple(batched)))(shared, *own)
         else:
-            full = jax.tree.map(lambda a, flag: a if flag else lax.broadcast(a, (size,)), own, tuple(batched[1:]))
-            result = by_blocks(functools.partial(many, shared), full, size, block(size))
+            result = by_blocks(functools.partial(many, shared), whole_batch(own, batched[1:], size), size, block(size))
         return result, jax.tree.map(lambda _: True, result)
 
     return with_shortcut(single, mappable)(shared, *own)

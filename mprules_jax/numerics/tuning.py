@@ -12,7 +12,10 @@ ROUTED_CHOICES = 8
 """Up to this many input values, an HMM multiplies by all its matrices at once; above, it gathers each one."""
 
 LOG_DOMAIN_ENTRIES = 16
-"""Tensors up to this many entries are always contracted in logarithms, which saves a branch."""
+"""Tensors up to this many entries are differentiated in logarithms, which saves a branch."""
+
+SUMMED_AT_ONCE = 16
+"""A contraction in logarithms forms up to this many terms together, and otherwise loops over them."""
 
 
 def on_accelerator() -> bool:
@@ -69,7 +72,7 @@ def _all_at_once() -> bool:
 
 def series_group(series: int) -> int:
     """How many series of an HGF run side by side, and so share each step's choice of quadrature."""
-    return series if _all_at_once() else 32
+    return series if _all_at_once() else 256
 
 
 def sequence_group(sequences: int, steps: int, states: int) -> int:

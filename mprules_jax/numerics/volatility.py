@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
-from .batching import all_in_batch
-from .derivatives import in_forward_mode, with_shortcut
+from .batching import all_in_batch, mended
+from .derivatives import in_forward_mode
 from .quadrature import hermite_rule, legendre_panels, weighted_moments
 from .safe import LOG_2PI, peak, safe_log
-from .tuning import on_accelerator
 
 
 class _Rule(NamedTuple):
@@ -52,14 +50,7 @@ def attribute_error(error: Array, known: Array, centre: Array, spread: Array) ->
     """
     args = (error, known, centre, spread)
     suited = _suits(_MANY, *args)
-    near = _hermite(_suits(_FEW, *args) | ~suited, *args)
-
-    def member(suited: Array, near: Attribution, args: Any) -> Attribution:
-        return lax.cond(suited, lambda: near, lambda: _anywhere(*args))
-
-    # The last rule is seldom needed, so a CPU takes a batch that needs it member by member.
-    mend = member if on_accelerator() else with_shortcut(member, sequential_vmap(member))
-    return lax.cond(all_in_batch(suited), lambda: near, lambda: mend(suited, near, args))
+    return mended(suited, _hermite(_suits(_FEW, *args) | ~suited, *args), _anywhere, *args)
 
 
 def _suits(rule: _Rule, error: Array, known: Array, centre: Array, spread: Array) -> Array:

@@ -84,10 +84,10 @@ def test_intervals_cover_and_smoothing_helps(model):
 
 
 def test_a_batch_in_groups_is_each_series_alone(one_device):
-    y = simulate((41, 30), **MODEL)[1]
-    y[35, 10:] += 100
+    y = simulate((301, 30), **MODEL)[1]
+    y[[35, 280], 10:] += 100
     batch = hgf.filter(y, **MODEL)
-    for index in (0, 20, 35, 40):
+    for index in (0, 35, 100, 280, 300):
         same(jax.tree.map(lambda leaf, at=index: np.asarray(leaf)[at], batch), hgf.filter(y[index], **MODEL), 1e-4)
 
 

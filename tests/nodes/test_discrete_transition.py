@@ -1,5 +1,6 @@
 """DiscreteTransition on hard input, and against enumeration."""
 
+import functools
 import itertools
 
 import jax
@@ -7,10 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import digamma, logsumexp, softmax
+from scipy.special import digamma, log_softmax, logsumexp, softmax
 
 import mprules_jax as mp
-from tests.helpers import close, finite_gradient, random_tensor, same
+from tests.helpers import check_gradient, close, finite_gradient, random_tensor, same
 
 P, C, NODE = mp.PointMass, mp.Categorical, mp.DiscreteTransition
 
@@ -78,7 +79,7 @@ def test_tiny_concentrations(size, dtype):
     same(finite_gradient(message, mp.DirichletCollection(np.full((size, size), 1e-4)), uniform), uniform, 1e-3)
 
 
-@pytest.mark.parametrize("size", [2, 6])
+@pytest.mark.parametrize("size", [2, 6, 20])
 def test_a_users_forward_pass_keeps_unlikely_states(size, dtype):
     def forward(start, logs):
         def step(belief, row):
@@ -122,4 +123,32 @@ def test_the_program_does_not_grow_with_the_sizes():
         m, a = {"in": C(np.full(5, 0.2)), "T1": C(np.full(size, 1 / size))}, P(np.full((5, 5, size), 0.2))
         return len(jax.jit(lambda m, a: mp.message(NODE, "out", m=m, q={"a": a})).lower(m, a).as_text().splitlines())
 
-    assert length(64) == length(6)
+    assert length(640) == length(64)
+
+
+def test_a_long_axis_with_tiny_terms(x64):
+    rng = np.random.default_rng(0)
+    logits, weights = rng.normal(size=(3, 20)) * 300, rng.normal(size=(20, 20)) * 90
+
+    def messages(weights, logits):
+        a = P(jax.nn.softmax(weights, 0))
+        return jax.vmap(lambda row: mp.message(NODE, "out", m={"in": C(logits=row)}, q={"a": a}).logits)(logits)
+
+    expected = logsumexp(np.log(softmax(weights, 0)) + log_softmax(logits, 1)[:, None], 2)
+    close(messages(weights, logits), expected, 1e-9, 1e-9)
+    check_gradient(messages, (weights, logits), 1e-5, 1e-4)
+
+
+@pytest.mark.parametrize("loop", [jax.vmap, lambda rule: functools.partial(jax.lax.map, rule)], ids=["vmap", "scan"])
+def test_a_gradient_over_many_nodes_holds_one_tensor(loop):
+    def loss(tensor, logits):
+        def rules(row):
+            belief, a = C(logits=row), P(tensor)
+            energy = mp.average_energy(NODE, q={"out": belief, "in": belief, "a": a})
+            return mp.message(NODE, "out", m={"in": belief}, q={"a": a}).logits[0] + energy
+
+        return loop(rules)(logits).sum()
+
+    shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((256, 256), (1000, 256))]
+    compiled = jax.jit(jax.grad(loss, (0, 1))).lower(*shapes).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 32 * 4 * 1000 * 256
