@@ -42,13 +42,15 @@ def log_contract(log_tensor: Array, axes: Axes, log_vectors: Mapping[int, Array]
                 log_tensor = _log_product(log_tensor, log_vectors[axes[position]], position)
         return log_tensor
 
-    def scaled(log_tensor: Array, log_vectors: Mapping[int, Array]) -> Array:
-        factors: dict[Axes, Array] = {(axis,): jnp.exp(logs) for axis, logs in log_vectors.items()}
-        return safe_log(contract(jnp.exp(log_tensor), axes, factors, keep))
-
     def quickly(log_tensor: Array, log_vectors: Mapping[int, Array]) -> Array:
         shift = peak(log_tensor).reshape(())
         shifted = log_tensor - shift
+        tensor = jnp.exp(shifted)  # outside the branch, so that a loop with a fixed tensor takes it once
+
+        def scaled(_: Array, log_vectors: Mapping[int, Array]) -> Array:
+            factors: dict[Axes, Array] = {(axis,): jnp.exp(logs) for axis, logs in log_vectors.items()}
+            return safe_log(contract(tensor, axes, factors, keep))
+
         safe = _cannot_underflow(shifted, list(log_vectors.values()))
         return shift + branch(safe, scaled, in_logs, shifted, log_vectors)
 

@@ -5,6 +5,7 @@ Small sizes are written out, so that XLA fuses them under `vmap` and compiles a 
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +19,18 @@ from .safe import ratio, safe_sqrt
 from .tuning import UNROLLED_SIZE
 
 
+def _at_full_precision(product: Callable[..., Array], *operands: Any) -> Array:
+    """`product(*operands)`, such that accelerators give the CPU's answer."""
+    highest = functools.partial(product, *operands, precision=lax.Precision.HIGHEST)
+    if all(array.size > max(array.shape, default=1) for array in operands if hasattr(array, "shape")):
+        return highest()
+    # A CPU is always at full precision, and asking for it makes matrix × vector five times slower.
+    return lax.platform_dependent(cpu=functools.partial(highest, precision=lax.Precision.DEFAULT), default=highest)
+
+
 def einsum(*operands: Any) -> Float[Array, "..."]:
-    """`jnp.einsum` at full precision, so that accelerators give the CPU's answer."""
-    return jnp.einsum(*operands, precision=lax.Precision.HIGHEST)
+    """`jnp.einsum` at full precision."""
+    return _at_full_precision(jnp.einsum, *operands)
 
 
 def outer(a: Array, b: Array) -> Float[Array, "..."]:
@@ -36,7 +46,7 @@ def dot(a: Array, b: Array, unrolled: int = UNROLLED_SIZE) -> Float[Array, "..."
         return functools.reduce(operator.add, (outer(a[..., i], b[i]) for i in range(a.shape[-1])))
     if a.ndim == b.ndim == 1:
         return jnp.sum(a * b)
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    return _at_full_precision(jnp.matmul, a, b)
 
 
 def symmetrise(matrix: Array) -> Float[Array, "..."]:
