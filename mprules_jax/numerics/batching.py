@@ -1,5 +1,6 @@
 """Control flow that stays cheap under `vmap`."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -84,15 +85,22 @@ def broadcast_call(function: Callable[..., Any], args: Sequence[Any], shapes: Se
 def blocked_scan(step: Callable[[Any, Any], tuple[Any, Any]], start: Any, inputs: Any, reverse: bool = False) -> Any:
     """The outputs of `lax.scan`, a block at a time: XLA makes one CPU kernel only of a loop with small buffers."""
     length = len(jax.tree.leaves(inputs)[0])
-    size = scan_block(length)
+    size = scan_block(length, jax.tree.leaves(start)[0].dtype.itemsize)
     extra = -length % size
-
-    def block(carry: Any, items: Any) -> tuple[Any, Any]:
-        return lax.scan(step, carry, items, reverse=reverse)
 
     def blocked(leaf: Array) -> Array:
         widths = [(extra, 0) if reverse else (0, extra)] + [(0, 0)] * (leaf.ndim - 1)
         return (jnp.pad(leaf, widths, mode="edge") if extra else leaf).reshape(-1, size, *leaf.shape[1:])
 
-    outputs = lax.scan(block, start, jax.tree.map(blocked, inputs), reverse=reverse)[1]
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[extra * reverse :][:length], outputs)
+    # Blocks are written in place. Stacked, a batch's outputs would need a second copy in another order.
+    def block(state: tuple[Any, Any], part: tuple[Array, Any]) -> tuple[tuple[Any, Any], None]:
+        (carry, done), (offset, items) = state, part
+        carry, new = lax.scan(step, carry, items, reverse=reverse)
+        write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=offset, axis=0)
+        return (carry, jax.tree.map(write, done, new)), None
+
+    shapes = jax.eval_shape(step, start, jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), inputs))[1]
+    empty = jax.tree.map(lambda leaf: lax.empty((length + extra, *leaf.shape), leaf.dtype), shapes)
+    parts = jnp.arange(0, length + extra, size), jax.tree.map(blocked, inputs)
+    outputs = lax.scan(block, (start, empty), parts, reverse=reverse)[0][1]
+    return jax.tree.map(lambda leaf: leaf[extra * reverse :][:length], outputs)

@@ -23,6 +23,11 @@ def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
+def has_fast_rsqrt(float_bytes: int) -> bool:
+    """Whether `rsqrt` beats a division and a root. Without AVX-512, a CPU takes float64 ones singly."""
+    return float_bytes < 8 or on_accelerator()
+
+
 def lane_count(entries: int, problems: int) -> int:
     """How many problems of `entries` numbers each make one block."""
     return problems if on_accelerator() else max(32, min(1024, 8192 // max(entries, 1) // 16 * 16))
@@ -60,9 +65,10 @@ def block_rows(columns: int) -> int:
     return 2**16 if on_accelerator() else 256 if 8 < columns <= 32 else max(1024, 2 * columns)
 
 
-def scan_block(steps: int) -> int:
+def scan_block(steps: int, float_bytes: int) -> int:
     """How many steps of a filter make one block; if possible, a number that leaves none over."""
-    return next((size for size in range(128, 63, -1) if steps % size == 0), min(steps, 128))
+    most = 512 // float_bytes  # with larger buffers, XLA hands a step's tiny kernels from thread to thread
+    return next((size for size in range(most, most // 2 - 1, -1) if steps % size == 0), min(steps, most))
 
 
 def _all_at_once() -> bool:

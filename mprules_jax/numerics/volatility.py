@@ -14,6 +14,7 @@ from .batching import all_in_batch, mended
 from .derivatives import in_forward_mode
 from .quadrature import hermite_rule, legendre_panels, weighted_moments
 from .safe import LOG_2PI, peak, safe_log
+from .tuning import has_fast_rsqrt
 
 
 class _Rule(NamedTuple):
@@ -63,6 +64,15 @@ def _suits(rule: _Rule, error: Array, known: Array, centre: Array, spread: Array
     )
 
 
+def _inverse_and_root(x: Array) -> tuple[Array, Array]:
+    """1 / x and 1 / √x."""
+    if has_fast_rsqrt(x.dtype.itemsize):
+        root = lax.rsqrt(x)
+        return root**2, root
+    inverse = 1 / x
+    return inverse, jnp.sqrt(inverse)
+
+
 def _hermite(few: Array, error: Array, known: Array, centre: Array, spread: Array) -> Attribution:
     """Gauss–Hermite nodes, moved and narrowed by a damped Newton step from the prior."""
     per_unit = jnp.exp(-centre)  # all is measured in the prior's typical noise
@@ -71,16 +81,16 @@ def _hermite(few: Array, error: Array, known: Array, centre: Array, spread: Arra
     bend = (spread * share) ** 2 * square / 4
     damping = 1 / (1 + bend)
     middle = spread * (share * (square * share - 1) * damping / 2 + jnp.abs(spread) / 10)
-    scale = lax.rsqrt(1 + bend * damping + spread**2 * share / 2)
+    scale = _inverse_and_root(1 + bend * damping + spread**2 * share / 2)[1]
 
     # Node by node, which keeps a filter's whole step in one kernel and a batch along the vector lanes.
     def add_node(sums: list[Array], node: Array, log_weight: Array) -> list[Array]:
         t = middle + scale * node
         noise = jnp.exp(spread * t)
-        root = lax.rsqrt(known + noise)
-        weight = root * jnp.exp(log_weight + (node**2 - t**2 - square * root**2) / 2)
-        change = root**2 - share
-        terms = (1, node, node**2, noise * root**2, change, change**2)
+        precision, root = _inverse_and_root(known + noise)
+        weight = root * jnp.exp(log_weight + (node**2 - t**2 - square * precision) / 2)
+        change = precision - share
+        terms = (1, node, node**2, noise * precision, change, change**2)
         return [total + weight * term for total, term in zip(sums, terms, strict=True)]
 
     def total(rule: _Rule) -> list[Array]:
