@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .jobs import OURS, Contender, Job
-from .timing import markdown
+from .timing import markdown, milliseconds
 
 ROUNDS = 3
 
@@ -87,8 +87,8 @@ def report(jobs: list[Job], dtypes: list[str], pyhgf: str | None, plot: str | No
             shown = [rival, *(item for item in others if not item.contender.rival)]
             row = [
                 job.name,
-                f"{ours.seconds * 1e3:.3g}",
-                "; ".join(f"{item.contender.label} {item.seconds * 1e3:.4g}" for item in shown),
+                milliseconds(ours.seconds),
+                "; ".join(f"{item.contender.label} {milliseconds(item.seconds)}" for item in shown),
                 f"{ratio:.1f}×",
                 f"{job.target}×" + ("" if ratio >= job.target else " **missed**"),
                 f"{max(ours.first - ours.seconds, 0):.1f}",

@@ -1,4 +1,4 @@
-"""Single rules under `vmap` against ReactiveMP.jl's published times, and the overhead of a call."""
+"""Single rules under `vmap` against ReactiveMP.jl's recorded times, and the overhead of a call."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -193,7 +193,8 @@ def report() -> None:
                 f"{ratios[-1]:.1f}×" + " **missed**" * (julia > 30 and ratios[-1] < 2),
             ]
         )
-    rows.append(["geometric mean", "", "", f"{np.exp(np.mean(np.log(ratios))):.1f}×"])
+    mean = np.exp(np.mean(np.log(ratios)))
+    rows.append(["geometric mean", "", "", f"{mean:.1f}×" + " **missed**" * bool(mean < 10)])
     print(markdown(["rule", "ours, ns", "ReactiveMP, ns", "ratio"], rows), end="\n\n")
     header = [
         "rule",

@@ -2,7 +2,7 @@
 
 from .jobs import OURS, Job
 from .peers import worker
-from .timing import markdown
+from .timing import markdown, milliseconds
 
 
 def _resized(job: Job, factor: float) -> Job:
@@ -18,7 +18,8 @@ def report(jobs: list[Job], dtype: str) -> None:
         factors, figures = (0.1, 1) if job.size.get("dim") == 32 else (1, 10), []
         for factor in factors:
             with worker(_resized(job, factor), OURS, dtype, None) as (time_once, answer):
-                figures.append((time_once() * 1e3, answer["megabytes"]))
+                figures.append((time_once(), answer["megabytes"]))
         (small, less), (large, more) = figures
         name = job.name + " (from a tenth)" * (factors[0] != 1)
-        print(f"| {name} | {small:.3g} | {large:.0f} | {large / small:.1f}× | {less:.0f} | {more:.0f} |", flush=True)
+        times = f"{milliseconds(small)} | {milliseconds(large)}"
+        print(f"| {name} | {times} | {large / small:.1f}× | {less:.0f} | {more:.0f} |", flush=True)
