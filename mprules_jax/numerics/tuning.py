@@ -62,7 +62,7 @@ def parallel_in_time(states: int) -> bool:
 
 def block_rows(columns: int) -> int:
     """How many rows of a regression are reduced at a time."""
-    return 2**16 if on_accelerator() else 256 if 8 < columns <= 32 else max(1024, 2 * columns)
+    return 2**16 if on_accelerator() else max(1024, 2 * columns)
 
 
 def scan_block(steps: int, float_bytes: int) -> int:

@@ -107,35 +107,39 @@ def summarise(rows: Rows) -> tuple[Statistics, Faults]:
     return Statistics(root, count), faults
 
 
-def _fold(add: Callable[[Any, Array, Array], Any], start: Any, x: Array, y: Array, weights: Array | None) -> Any:
-    """Fold `add(total, weighted rows of [x | y], their weights)` over blocks, without copying the data."""
+def _fold(add: Callable[..., Any], start: Any, x: Array, y: Array, weights: Array | None) -> Any:
+    """Fold `add(total, weighted x, weighted y, the weights)` over blocks of rows, without copying the data."""
     size = min(block_rows(x.shape[1]), len(y))
 
     def block(index: Array, total: Any) -> Any:
         first = jnp.minimum(index * size, len(y) - size)  # the last block overlaps the one before
         own_x, own_y, weight = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), (x, y, weights))
-        rows, weight = jnp.column_stack([own_x, own_y]), jnp.ones_like(own_y) if weight is None else weight
-        used = (first + jnp.arange(size) >= index * size) & ~jnp.any(jnp.isnan(rows), 1) & (weight > 0)
-        return add(total, jnp.where(used[:, None], rows * jnp.sqrt(weight)[:, None], 0), jnp.where(used, weight, 0))
+        weight = jnp.ones_like(own_y) if weight is None else weight
+        missing = jnp.any(jnp.isnan(own_x), 1) | jnp.isnan(own_y)
+        used, scale = (first + jnp.arange(size) >= index * size) & ~missing & (weight > 0), jnp.sqrt(weight)
+        own_x = jnp.where(used[:, None], own_x * scale[:, None], 0)
+        return add(total, own_x, jnp.where(used, own_y * scale, 0), jnp.where(used, weight, 0))
 
     return lax.fori_loop(0, -(-len(y) // size), block, start)
 
 
 def _gram(x: Array, y: Array, weights: Array | None) -> tuple[Array, Array]:
-    def add(totals: Any, rows: Array, weight: Array) -> Any:
-        return add_compensated(totals[0], dot(rows.T, rows)), add_compensated(totals[1], jnp.sum(weight))
+    # In parts, since joining x and y first takes nearly as long as the product.
+    def add(totals: Any, x: Array, y: Array, weight: Array) -> Any:
+        return [*map(add_compensated, totals, (dot(x.T, x), dot(y, x), dot(y, y), jnp.sum(weight)))]
 
-    gram, count = _fold(add, tuple((zero, zero) for zero in init(x.shape[1], y.dtype)), x, y, weights)
-    return gram[0], count[0]
+    zeros = [(jnp.zeros(x.shape[1:] * rank, y.dtype),) * 2 for rank in (2, 1, 0, 0)]
+    xx, xy, yy, count = (total for total, _ in _fold(add, zeros, x, y, weights))
+    return jnp.vstack([jnp.column_stack([xx, xy]), jnp.append(xy, yy)]), count
 
 
 def _root(x: Array, y: Array, weights: Array | None) -> Array:
     # Each QR rounds the root that it adds to, so blocks join a recent root, which joins the total now and then.
     period, empty = math.isqrt(len(y) // block_rows(x.shape[1])) + 1, init(x.shape[1], y.dtype).root
 
-    def add(state: tuple[Array, Array, Any], rows: Array, _: Array) -> tuple[Array, Array, Any]:
+    def add(state: tuple[Array, Array, Any], x: Array, y: Array, _: Array) -> tuple[Array, Array, Any]:
         total, recent, count = state
-        recent = stack_roots(recent, rows.T).lower
+        recent = stack_roots(recent, jnp.vstack([x.T, y])).lower
         roots = lax.cond(
             count % period == 0, lambda: (stack_roots(total, recent).lower, empty), lambda: (total, recent)
         )
