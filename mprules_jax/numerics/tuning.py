@@ -82,8 +82,8 @@ def series_group(series: int) -> int:
 
 
 def sequence_group(sequences: int, steps: int, states: int) -> int:
-    """How many sequences of an HMM run side by side. With few states, a group should stay in cache."""
-    if _all_at_once() or states > UNROLLED_STATES:
+    """How many sequences of an HMM run side by side: few enough to stay in cache."""
+    if _all_at_once():
         return sequences
-    groups = -(-sequences // max(2**15 // steps, 1))
+    groups = -(-sequences // (64 if states > UNROLLED_STATES else max(2**15 // steps, 1)))
     return -(-sequences // groups)

@@ -205,6 +205,13 @@ def test_a_long_batch_is_vmap_is_each_alone(states):
     assert got.log_evidence[1] == 0
 
 
+def test_a_wide_batch_in_groups_that_overlap(one_device):
+    initial, matrix, logs = model(9, 131 * 11)
+    batch = logs.reshape(131, 11, 9)
+    each = [by_hmmlearn(initial, matrix, own) for own in batch]
+    same(hmm.smooth(initial, matrix, batch), jax.tree.map(lambda *leaves: np.stack(leaves), *each), 1e-4)
+
+
 def test_a_batch_in_groups_with_one_hard_sequence(one_device):
     initial, matrix, logs = model(2, 7 * 9001)
     matrix, batch = np.array([[1, 0.001], [0, 0.999]]), logs.reshape(7, 9001, 2) - [0.5, 0]
