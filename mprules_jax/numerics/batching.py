@@ -100,7 +100,7 @@ def blocked_scan(step: Callable[[Any, Any], tuple[Any, Any]], start: Any, inputs
         return (carry, jax.tree.map(write, done, new)), None
 
     shapes = jax.eval_shape(step, start, jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), inputs))[1]
-    empty = jax.tree.map(lambda leaf: lax.empty((length + extra, *leaf.shape), leaf.dtype), shapes)
+    empty = jax.tree.map(lambda leaf: jnp.zeros((length + extra, *leaf.shape), leaf.dtype), shapes)
     parts = jnp.arange(0, length + extra, size), jax.tree.map(blocked, inputs)
     outputs = lax.scan(block, (start, empty), parts, reverse=reverse)[0][1]
     return jax.tree.map(lambda leaf: leaf[extra * reverse :][:length], outputs)

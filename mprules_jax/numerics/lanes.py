@@ -49,7 +49,7 @@ def by_blocks(many: Callable[..., Any], own: Any, size: int, count: int) -> Any:
         start = jnp.minimum(index * count, size - count)  # the last block overlaps the one before
         return jax.tree.map(lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, 0), done, block(start))
 
-    empty = jax.tree.map(lambda leaf: lax.empty((size, *leaf.shape[1:]), leaf.dtype), jax.eval_shape(block, 0))
+    empty = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape[1:]), leaf.dtype), jax.eval_shape(block, 0))
     return lax.fori_loop(0, -(-size // count), write, empty)
 
 

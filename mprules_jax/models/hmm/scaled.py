@@ -90,7 +90,7 @@ def forward(chain: Chain) -> Forward:
         end, filtered, evidence = lax.fori_loop(begin, length, step, (start, *results))
         return end, (filtered, evidence), jnp.all(end >= floor)
 
-    empty = (lax.empty((length, states, lanes), dtype), lax.empty((length, lanes), dtype))
+    empty = (jnp.zeros((length, states, lanes), dtype), jnp.zeros((length, lanes), dtype))
     (filtered, each), sound = _settle(sweep, jnp.ones((states, lanes), dtype), empty, length, chunks, False)
     evidence = jnp.sum(jnp.sum(jnp.where(live, each, 0), 0).reshape(-1, chunks), 1)
     return Forward(filtered, evidence, sound & jnp.all(jnp.isfinite(evidence)))
@@ -116,7 +116,7 @@ def backward(chain: Chain, filtered: Array) -> tuple[Float[Array, "b t k"], Floa
         end, marginals, counts = lax.fori_loop(begin, length, step, (start, results[0], pairs.zero))
         return end, (marginals, counts), jnp.array(True)
 
-    empty = (lax.empty((lanes, length, states), tensor.dtype), pairs.zero)
+    empty = (jnp.zeros((lanes, length, states), tensor.dtype), pairs.zero)
     guess = jnp.full((states, lanes), 1 / states, tensor.dtype)
     (marginals, counts), _ = _settle(sweep, guess, empty, length, chunks, True)
     return unchunked(marginals, chain), pairs.finish(counts).reshape(size, *tensor.shape) * tensor[None]
