@@ -50,13 +50,14 @@ def mended(right: Bool[Array, ""], result: Result, general: Callable[..., Result
     @one_by_one.def_vmap
     def _(size: int, batched: Sequence[Any], *inputs: Any) -> tuple[Result, Any]:
         right, result, args = whole_batch(inputs, batched, size)
+        wrong_first = jnp.argsort(right)
 
-        def mend(state: tuple[Array, Result]) -> tuple[Array, Result]:
-            at = jnp.argmin(state[0])
-            new = (True, general(*(array[at] for array in args)))
-            return jax.tree.map(lambda array, value: array.at[at].set(value), state, new)
+        def mend(index: Array, result: Result) -> Result:
+            at = wrong_first[index]
+            new = general(*(array[at] for array in args))
+            return jax.tree.map(lambda array, value: array.at[at].set(value), result, new)
 
-        result = lax.while_loop(lambda state: ~jnp.all(state[0]), mend, (right, result))[1]
+        result = lax.fori_loop(0, jnp.sum(~right), mend, result)
         return result, jax.tree.map(lambda _: True, result)
 
     mend = member if on_accelerator() else with_shortcut(member, one_by_one)
