@@ -29,11 +29,11 @@ def seconds(run: Callable[[], Any], calls: int = 1) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def best_seconds(run: Callable[[], Any], budget: float = 0.25, calls: int = 1) -> float:
+def best_seconds(run: Callable[[], Any], budget: float = 0.25) -> float:
     """The least time of a call, out of as many as fit in `budget` seconds."""
-    times = [seconds(run, calls)]
-    while sum(times) * calls < budget:
-        times.append(seconds(run, calls))
+    times = [seconds(run)]
+    while sum(times) < budget:
+        times.append(seconds(run))
     return min(times)
 
 

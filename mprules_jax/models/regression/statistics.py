@@ -128,7 +128,8 @@ def _gram(x: Array, y: Array, weights: Array | None) -> tuple[Array, Array]:
     def add(totals: Any, x: Array, y: Array, weight: Array) -> Any:
         return [*map(add_compensated, totals, (dot(x.T, x), dot(y, x), dot(y, y), jnp.sum(weight)))]
 
-    zeros = [(jnp.zeros(x.shape[1:] * rank, y.dtype),) * 2 for rank in (2, 1, 0, 0)]
+    size = x.shape[1]
+    zeros = [(jnp.zeros(shape, y.dtype),) * 2 for shape in ((size, size), (size,), (), ())]
     xx, xy, yy, count = (total for total, _ in _fold(add, zeros, x, y, weights))
     return jnp.vstack([jnp.column_stack([xx, xy]), jnp.append(xy, yy)]), count
 
